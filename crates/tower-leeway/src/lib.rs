@@ -1,0 +1,9 @@
+//! Tower middleware for programs that call rate-limited HTTP APIs.
+
+pub mod reading;
+pub mod tokens;
+
+mod priority;
+
+pub use priority::Priority;
+pub use reading::Verdict;

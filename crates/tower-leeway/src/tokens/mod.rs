@@ -1,0 +1,28 @@
+//! Tokens: estimated from a request, and settled from the reply.
+
+/// The tokens that a reply says the call used.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// All input tokens, whether or not the provider's prompt cache held them.
+    pub input: u64,
+    /// The part of `input` that was read from the provider's prompt cache.
+    pub cached_input: u64,
+    /// Output tokens, reasoning included.
+    pub output: u64,
+}
+
+impl Usage {
+    /// Input and output together.
+    pub fn total(&self) -> u64 {
+        self.input.saturating_add(self.output)
+    }
+}
+
+/// The tokens that a request seems to need.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Estimate {
+    pub(crate) input: u64,
+    /// The request's own cap on output, over all its choices.
+    pub(crate) max_output: Option<u64>,
+}
