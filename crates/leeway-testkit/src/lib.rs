@@ -1,1 +1,26 @@
-//! Simulated rate-limited API providers.
+#![doc = include_str!("../README.md")]
+
+mod body;
+mod dialect;
+mod gauge;
+mod limiter;
+mod llm;
+mod meter;
+mod network;
+mod provider;
+mod quota;
+mod received;
+mod reply;
+mod search;
+mod server;
+
+pub use body::Body;
+pub use dialect::Dialect;
+pub use limiter::{Level, Limiter, Rejection};
+pub use network::Network;
+pub use provider::{Provider, ResponseFuture};
+pub use quota::{Charge, Quota, Tokens, Unit};
+pub use received::Received;
+pub use reply::Reply;
+pub use search::Engine;
+pub use server::{ClosedPort, Server};

@@ -1,0 +1,137 @@
+//! Choosing the reply to a request, at the moment that it arrives.
+
+use bytes::Bytes;
+use http::StatusCode;
+use http::header::RETRY_AFTER;
+use http::request::Parts;
+use serde_json::json;
+
+use super::{Provider, Settings};
+use crate::dialect::Moment;
+use crate::llm::Prompt;
+use crate::reply::Action;
+use crate::{Limiter, Received, Reply};
+
+impl Provider {
+    /// Chooses the reply and its delay, and records the request.
+    pub(super) fn judge(&self, settings: &Settings, head: Parts, body: Bytes) -> Reply {
+        let (number, at, scripted) = {
+            let mut state = self.shared.state.lock();
+            state.received += 1;
+            (state.received, self.elapsed(), state.script.pop_front())
+        };
+        let mut request = Received {
+            number,
+            at,
+            wall: settings.wall_at_start + at,
+            method: head.method,
+            uri: head.uri,
+            headers: head.headers,
+            body,
+            status: None,
+            refused: false,
+        };
+        let mut reply = scripted
+            .or_else(|| settings.faults.iter().find_map(|fault| fault(&request)))
+            .unwrap_or_else(Reply::normal);
+        let mut limited = false;
+        if reply.action == Action::Normal {
+            let overrides = reply;
+            (reply, limited) = self.answer(settings, &request);
+            reply.headers.extend(overrides.headers);
+            reply.delay = overrides.delay.or(reply.delay);
+        }
+
+        request.status = (reply.action == Action::Respond).then_some(reply.status);
+        request.refused = reply.action == Action::Refuse;
+        let accepted = request.status.is_some_and(|status| status.is_success());
+        reply.delay = reply.delay.or_else(|| match accepted {
+            true => settings.latency.as_ref().map(|latency| latency(&request)),
+            false => Some(settings.error_latency),
+        });
+
+        let mut state = self.shared.state.lock();
+        state.accepted += usize::from(accepted);
+        state.rejected += usize::from(limited || reply.status == StatusCode::TOO_MANY_REQUESTS);
+        if settings.recording {
+            // Another thread may have overtaken this one since it took its number.
+            let place = state
+                .record
+                .partition_point(|earlier| earlier.number < number);
+            state.record.insert(place, request);
+        }
+        reply
+    }
+
+    /// The reply of a healthy provider, and whether a quota turned the request away.
+    fn answer(&self, settings: &Settings, request: &Received) -> (Reply, bool) {
+        let key = settings.key.as_deref();
+        let results = match settings.engine.map(|engine| engine.answer(request, key)) {
+            Some(Ok(results)) => Some(results),
+            Some(Err(error)) => return (*error, false),
+            None if key.is_some() && request.credential().as_deref() != key => {
+                return (settings.dialect.bad_key(), false);
+            }
+            None => None,
+        };
+
+        let prompt = Prompt::new(request);
+        let usage = settings
+            .tokens
+            .as_ref()
+            .map_or_else(|| prompt.usage(), |size| size(request));
+        let charged = settings.charge.apply(usage, prompt.max_tokens());
+        let credential = settings
+            .per_credential
+            .then(|| request.credential())
+            .flatten();
+        let model = if settings.per_model {
+            prompt.model()
+        } else {
+            ""
+        };
+        let (admission, mut levels) = {
+            let mut state = self.shared.state.lock();
+            let limiter = (state.limiters)
+                .entry((
+                    credential.unwrap_or_default().into_owned(),
+                    model.to_owned(),
+                ))
+                .or_insert_with(|| Limiter::new(settings.quotas.iter().cloned()));
+            (
+                limiter.admit(request.at, charged),
+                limiter.levels(request.at),
+            )
+        };
+
+        let mut reply = match &admission {
+            Ok(()) => (settings.respond.as_ref().map(|respond| respond(request)))
+                .filter(|reply| reply.action != Action::Normal)
+                .or(results)
+                .or_else(|| prompt.complete(usage, settings.event_interval))
+                .unwrap_or_else(|| echo(request)),
+            Err(rejection) => settings.dialect.reject(rejection),
+        };
+        if admission.is_err() && !settings.retry_after {
+            reply.headers.remove(RETRY_AFTER);
+            reply.headers.remove("retry-after-ms");
+        }
+        levels.retain(|level| !level.hidden);
+        let moment = Moment {
+            levels,
+            wall: request.wall,
+            tokens_charged: charged.total(),
+        };
+        settings.dialect.report(&moment, &mut reply.headers);
+        (reply, admission.is_err())
+    }
+}
+
+fn echo(request: &Received) -> Reply {
+    Reply::ok().json(json!({
+        "number": request.number,
+        "method": request.method.as_str(),
+        "uri": request.uri.to_string(),
+        "body": request.text(),
+    }))
+}
