@@ -53,6 +53,7 @@ pub struct Reading {
     /// The credential itself is invalid, as opposed to lacking one permission.
     pub bad_credential: bool,
     /// The wait that the provider documents for this rejection when the response states none.
+    /// For a spent quota, the time until it returns, if that is known.
     pub customary_wait: Option<Duration>,
 }
 

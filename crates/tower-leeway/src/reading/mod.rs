@@ -1,5 +1,28 @@
 //! What a response says about the call and about the quota.
+//!
+//! The status alone misleads: spent credit arrives as 400, 401, 402 or 429, and a rate limit as 403
+//! or inside a 200. A [`Reader`] gives each response one [`Verdict`], with the wait that it asks for
+//! and the quotas that it reports. A value that cannot be used is ignored.
 
+mod complaint;
+mod dialect;
+mod events;
+mod families;
 mod findings;
+mod headers;
+mod ietf;
+pub(crate) mod json;
+mod quotas;
+mod reader;
+mod rules;
+mod transcript;
+mod values;
 
+pub use dialect::Dialect;
+#[allow(unused_imports)]
+pub(crate) use events::{EventScanner, Progress};
 pub use findings::{QuotaReport, Reading, Refill, Unit, Verdict};
+#[allow(unused_imports)]
+pub(crate) use headers::{is_event_stream, is_json};
+pub use reader::{Reader, Reply};
+pub use values::ResetFormat;

@@ -1,5 +1,15 @@
 //! Tokens: estimated from a request, and settled from the reply.
 
+mod request;
+mod text;
+mod usage;
+
+#[allow(unused_imports)]
+pub(crate) use request::RequestFacts;
+pub use text::Counting;
+#[allow(unused_imports)]
+pub(crate) use usage::{JsonUsage, Tally, usage_in};
+
 /// The tokens that a reply says the call used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
