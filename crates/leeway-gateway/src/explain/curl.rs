@@ -100,7 +100,9 @@ impl<'a> Lines<'a> {
             .filter(|line| matches!(line, [b' ' | b'\t', ..]))?
             .trim_ascii();
         // A pasted response may be indented throughout.
-        if line.is_empty() || header_of(line).is_some() {
+        let is_header =
+            line.first().is_some_and(u8::is_ascii_alphabetic) && header_of(line).is_some();
+        if line.is_empty() || is_header {
             return None;
         }
         *self = ahead;
