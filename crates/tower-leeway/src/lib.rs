@@ -4,6 +4,7 @@ pub mod reading;
 pub mod tokens;
 
 mod priority;
+mod quota;
 
 pub use priority::Priority;
 pub use reading::Verdict;

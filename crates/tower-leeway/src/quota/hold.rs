@@ -1,0 +1,62 @@
+//! The pause that follows a rejection.
+
+use super::{Cause, Seconds};
+
+/// A block longer than this is tried by one new call each time that this much has passed.
+pub(super) const PROBE_EVERY: Seconds = 300.0;
+const FIRST_BACKOFF: Seconds = 0.2;
+const LONGEST_BACKOFF: Seconds = 60.0;
+
+/// Holds back every caller of a quota. Only time, or a call sent after it began, ends it.
+#[derive(Debug)]
+pub(super) struct Hold {
+    pub(super) until: Seconds,
+    pub(super) cause: Cause,
+    /// Whether the provider named the wait.
+    pub(super) stated: bool,
+    /// The number of the first call sent in knowledge of the latest rejection.
+    pub(super) scout: u64,
+    /// When the present series of rejections began.
+    since: Seconds,
+}
+
+impl Hold {
+    pub(super) fn new() -> Self {
+        Self {
+            until: f64::NEG_INFINITY,
+            cause: Cause::RateLimited,
+            stated: false,
+            scout: u64::MAX,
+            since: 0.0,
+        }
+    }
+
+    /// Whether call `number` was sent before the latest rejection came back.
+    pub(super) fn predates(&self, number: u64) -> bool {
+        self.scout != u64::MAX && number < self.scout
+    }
+
+    pub(super) fn begin_series(&mut self, now: Seconds) {
+        self.since = now;
+        self.stated = false;
+    }
+
+    /// The wait after a rejection that names none: half of the time for which they have lasted.
+    pub(super) fn backoff(&self, now: Seconds, first: Option<Seconds>) -> Seconds {
+        let first = first.unwrap_or(FIRST_BACKOFF);
+        ((now - self.since) / 2.0).max(first).min(LONGEST_BACKOFF)
+    }
+
+    pub(super) fn extend(&mut self, until: Seconds, cause: Cause) {
+        if until > self.until {
+            (self.until, self.cause) = (until, cause);
+        }
+    }
+
+    /// Notes that call `number` was admitted.
+    pub(super) fn admitted(&mut self, number: u64) {
+        if !self.predates(number) {
+            self.until = f64::NEG_INFINITY;
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A quota that refills steadily.
+
+use super::Sighting;
+use crate::quota::Seconds;
+
+/// The period assumed wherever the evidence allows it.
+const USUAL_PERIOD: Seconds = 60.0;
+
+/// The range that holds a bucket's time to fill from empty: the intersection of what its resets,
+/// each of them rounded, allow.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Period {
+    shortest: Seconds,
+    longest: Seconds,
+}
+
+impl Period {
+    pub(super) const UNKNOWN: Self = Self {
+        shortest: 0.0,
+        longest: f64::INFINITY,
+    };
+
+    pub(super) fn is_known(&self) -> bool {
+        self.shortest > 0.0 || self.longest.is_finite()
+    }
+
+    pub(super) fn likely(&self) -> Seconds {
+        USUAL_PERIOD.max(self.shortest).min(self.longest)
+    }
+
+    pub(super) fn shortest(&self) -> Seconds {
+        self.shortest
+    }
+
+    pub(super) fn narrow(&mut self, seen: &Sighting<'_>, limit: f64) {
+        let Some(allowed) = Self::allowed_by(seen, limit) else {
+            return;
+        };
+        self.shortest = self.shortest.max(allowed.shortest);
+        self.longest = self.longest.min(allowed.longest);
+        if self.shortest > self.longest {
+            *self = allowed;
+        }
+    }
+
+    fn allowed_by(seen: &Sighting<'_>, limit: f64) -> Option<Self> {
+        let report = seen.report;
+        if let Some(window) = seen.window() {
+            return Some(Self {
+                shortest: window,
+                longest: window,
+            });
+        }
+        report.limit?;
+        let reset = report.reset?.as_secs_f64();
+        let mut step = report.reset_step.as_secs_f64().max(0.001);
+        // An instant is counted from the reply, but may have been worked out on admission.
+        let mut latency = 0.0;
+        if report.reset_stamp.is_some() {
+            latency = seen.now - seen.ticket.sent;
+            step += 1.0;
+        }
+        let (least, most) = seen.rounded_range();
+        // An empty bucket may be in debt.
+        let most_used = if least > 0.0 {
+            limit - least
+        } else {
+            f64::INFINITY
+        };
+        let least_used = limit - most.max(least + 1.0);
+        (most_used > 0.0).then(|| Self {
+            shortest: (reset - step).max(0.0) * limit / most_used,
+            longest: (reset + step + latency) * limit / least_used.max(0.0),
+        })
+    }
+}
+
+/// The level that a bucket would have if it had been full before our own calls.
+///
+/// Refill is lost while a bucket is full, so a stale reading plus the refill since can overstate
+/// the level. This bounds it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Brim {
+    level: f64,
+    at: Seconds,
+}
+
+impl Brim {
+    pub(super) fn new(now: Seconds, level: f64) -> Self {
+        Self { level, at: now }
+    }
+
+    pub(super) fn level(&self, now: Seconds, refill: f64) -> f64 {
+        self.level + (now - self.at) * refill
+    }
+
+    pub(super) fn spend(&mut self, now: Seconds, cost: f64, refill: f64, limit: f64) {
+        *self = Self::new(now, self.level(now, refill).min(limit) - cost);
+    }
+
+    pub(super) fn give_back(&mut self, amount: f64) {
+        self.level += amount;
+    }
+}

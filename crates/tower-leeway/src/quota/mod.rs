@@ -1,0 +1,304 @@
+//! The pacing model: what is known of the limits on one credential, model or resource.
+//!
+//! It is a plain state machine that is told the time. A call must pass three things:
+//!
+//! - the [`Hold`], a pause after a rejection;
+//! - a [`Meter`] for each quota that the provider reports;
+//! - the [`Ramp`], which opens as calls are admitted, up to the rate of any [`Hidden`] limit.
+//!
+//! `docs/pacing.md` gives the reasoning.
+
+mod feedback;
+mod hidden;
+mod hold;
+mod ledger;
+mod meter;
+mod ramp;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use self::hidden::{Hidden, Recovery};
+use self::hold::{Hold, PROBE_EVERY};
+use self::ledger::{Ledger, Load};
+use self::meter::Meter;
+use self::ramp::Ramp;
+pub use self::status::{Limits, QuotaLevel};
+use crate::Priority;
+use crate::reading::Unit;
+use crate::tokens::Estimate;
+
+/// A time since the quota was made, or a length of time.
+type Seconds = f64;
+
+/// A call may reach the provider this much sooner than the one that it was timed by.
+const GUARD: Seconds = 0.005;
+/// How long a rejection is assumed to take until one has been seen.
+const FIRST_PATIENCE: Seconds = 0.25;
+/// The requests that batch calls leave to others, unless that is over a tenth of the limit.
+const DEFAULT_FLOOR: f64 = 20.0;
+const LONGEST_WAIT: Seconds = 10.0 * 365.0 * 86_400.0;
+/// Estimates are capped here, so that sums of them stay exact.
+const MOST_TOKENS: u64 = 100_000_000;
+
+/// What a call asks for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Demand {
+    pub(crate) priority: Priority,
+    pub(crate) tokens: Estimate,
+    /// Whether the call has been sent before.
+    pub(crate) repeat: bool,
+    /// Until then the call leaves it to others to try a provider that keeps rejecting.
+    pub(crate) scouts_from: Option<Instant>,
+}
+
+/// The record of one admitted call, to be handed back with its outcome.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    number: u64,
+    sent: Seconds,
+    load: Load,
+    /// The other calls in flight when it was sent.
+    crowd: u32,
+}
+
+/// Why calls are held back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    RateLimited,
+    CreditSpent,
+    Unavailable,
+}
+
+/// A call cannot go yet.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Wait {
+    /// When to ask again, unless an answer comes first.
+    pub(crate) until: Instant,
+    /// No answer to a call in flight is expected to bring `until` forward.
+    pub(crate) certain: bool,
+    /// The provider is not known to lack room.
+    pub(crate) tentative: bool,
+    /// Other calls might go although this one cannot.
+    pub(crate) passable: bool,
+    pub(crate) cause: Cause,
+}
+
+#[derive(Debug)]
+pub(crate) struct Quota {
+    origin: Instant,
+    latest: Seconds,
+    floor: Option<u64>,
+    ledger: Ledger,
+    meters: Vec<Meter>,
+    hold: Hold,
+    ramp: Ramp,
+    hidden: Hidden,
+    sends: u64,
+    in_flight: u32,
+    /// When a call was last sent or rejected.
+    last_tried: Seconds,
+    /// A call that has gone this long without a rejection was admitted.
+    patience: Seconds,
+    rejected_before: bool,
+}
+
+impl Quota {
+    /// A quota of which nothing is known. Batch calls leave `floor` requests, or the default.
+    pub(crate) fn new(now: Instant, floor: Option<u64>) -> Self {
+        Self {
+            origin: now,
+            latest: 0.0,
+            floor,
+            ledger: Ledger::default(),
+            meters: Vec::new(),
+            hold: Hold::new(),
+            ramp: Ramp::new(),
+            hidden: Hidden::default(),
+            sends: 0,
+            in_flight: 0,
+            last_tried: 0.0,
+            patience: FIRST_PATIENCE,
+            rejected_before: false,
+        }
+    }
+
+    /// Whether a call may go now.
+    pub(crate) fn check(&mut self, now: Instant, demand: &Demand) -> Result<(), Wait> {
+        let time = self.advance(now);
+        let load = load_of(demand);
+        let outcome = match self.known_wait(time, demand, load) {
+            Some(wait) => Err(wait),
+            None => self.check_pace(now, time, demand, load),
+        };
+        let probe_is_due = !demand.repeat && time >= self.last_tried + PROBE_EVERY;
+        match outcome {
+            Err(_) if probe_is_due && !self.only_floor_is_left(time, demand, load) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn check_pace(
+        &mut self,
+        now: Instant,
+        time: Seconds,
+        demand: &Demand,
+        load: Load,
+    ) -> Result<(), Wait> {
+        let unproven = |meter: &mut Meter| meter.wants_scout(meter.cost(load), time);
+        if self.meters.iter_mut().any(unproven) {
+            self.send_scout(load);
+        }
+        if self.ramp.has_credit() {
+            let scouts = !self.ramp.has_begun() && self.rejected_before && !self.hold.stated;
+            return match demand.scouts_from.filter(|from| scouts && *from > now) {
+                Some(until) => Err(Wait {
+                    until,
+                    passable: true,
+                    ..self.wait_until(time)
+                }),
+                None => Ok(()),
+            };
+        }
+        let ceiling = self.hidden.ceiling(time);
+        match (self.ramp).ready_at(time, self.patience, ceiling, &self.ledger) {
+            ready if ready <= time => Ok(()),
+            ready => Err(Wait {
+                tentative: !self.rejected_before,
+                ..self.wait_until(ready)
+            }),
+        }
+    }
+
+    /// Charges a call that has just passed [`check`](Self::check).
+    pub(crate) fn take(&mut self, now: Instant, demand: &Demand) -> Ticket {
+        let now = self.advance(now);
+        let mut load = load_of(demand);
+        for meter in &self.meters {
+            // No quota can lose more than it holds, whatever the estimate says.
+            let cost = meter.cost(load);
+            if cost > meter.limit {
+                load.input = (load.input * meter.limit / cost).floor();
+                load.max_output = (load.max_output * meter.limit / cost).floor();
+            }
+        }
+        if self.sends == self.hold.scout {
+            let admitted = self.ledger.total().calls;
+            (self.hidden).resume(Recovery { at: now, admitted }, self.patience);
+        }
+        self.ramp.spend(now, &self.ledger);
+        self.ledger.record(now, load);
+        for meter in &mut self.meters {
+            meter.spend(now, load);
+        }
+        let ticket = Ticket {
+            number: self.sends,
+            sent: now,
+            load,
+            crowd: self.in_flight,
+        };
+        self.sends += 1;
+        self.in_flight += 1;
+        self.last_tried = now;
+        ticket
+    }
+
+    /// The wait that a pause or a reported quota imposes.
+    fn known_wait(&self, now: Seconds, demand: &Demand, load: Load) -> Option<Wait> {
+        let (mut until, mut certain, mut passable) = (self.hold.until, true, false);
+        for meter in &self.meters {
+            let cost = meter.cost(load);
+            let floor = match demand.priority.spares_the_floor() {
+                true => self.floor_of(meter, cost),
+                false => 0.0,
+            };
+            let ready = meter.ready_at(cost + floor, now, &self.ledger);
+            if ready > until.max(now) {
+                let counted = meter.unit == Unit::Requests && meter.refill_is_stated();
+                until = ready;
+                passable = cost > meter.limit;
+                certain = counted || self.in_flight == 0;
+            }
+        }
+        (until > now).then(|| Wait {
+            certain,
+            passable,
+            cause: if self.hold.until > now {
+                self.hold.cause
+            } else {
+                Cause::RateLimited
+            },
+            ..self.wait_until(until)
+        })
+    }
+
+    fn only_floor_is_left(&self, now: Seconds, demand: &Demand, load: Load) -> bool {
+        demand.priority.spares_the_floor()
+            && self.known_wait(now, &Demand::default(), load).is_none()
+    }
+
+    /// What batch calls must leave in `meter`, where a call costs `cost`.
+    fn floor_of(&self, meter: &Meter, cost: f64) -> f64 {
+        let in_requests = |limit: f64| match self.floor {
+            Some(floor) => floor as f64,
+            None => DEFAULT_FLOOR.min((limit / 10.0).floor()),
+        };
+        if meter.unit == Unit::Requests {
+            return in_requests(meter.limit);
+        }
+        let requests = self
+            .meters
+            .iter()
+            .filter(|other| other.unit == Unit::Requests);
+        let calls = requests.map(|other| other.limit).reduce(f64::min);
+        let calls = calls.unwrap_or(meter.limit / cost.max(1.0));
+        meter.limit * in_requests(calls) / calls
+    }
+
+    /// Sends the next call alone, and the rest at twice the rate that is known to be sustainable.
+    fn send_scout(&mut self, load: Load) {
+        let rates = (self.meters.iter()).map(|meter| meter.refill() / meter.cost(load).max(1.0));
+        let slowest = rates
+            .reduce(f64::min)
+            .filter(|_| !self.hidden.is_suspected());
+        let rate = self.hidden.rate().or(slowest).unwrap_or(0.0);
+        self.ramp = Ramp::with_scout(self.sends, 2.0 * rate);
+    }
+
+    fn wait_until(&self, time: Seconds) -> Wait {
+        Wait {
+            // Rounded up, so that a check at that instant passes.
+            until: self.origin + duration(time + 1e-7),
+            certain: false,
+            tentative: false,
+            passable: false,
+            cause: Cause::RateLimited,
+        }
+    }
+
+    /// Threads read the clock before they take the lock, so `now` can run backwards.
+    fn seconds(&self, now: Instant) -> Seconds {
+        (now.duration_since(self.origin).as_secs_f64()).max(self.latest)
+    }
+
+    fn advance(&mut self, now: Instant) -> Seconds {
+        self.latest = self.seconds(now);
+        self.latest
+    }
+}
+
+fn load_of(demand: &Demand) -> Load {
+    Load {
+        calls: 1.0,
+        input: demand.tokens.input.min(MOST_TOKENS) as f64,
+        max_output: demand.tokens.max_output.unwrap_or(0).min(MOST_TOKENS) as f64,
+    }
+}
+
+fn duration(time: Seconds) -> Duration {
+    Duration::try_from_secs_f64(time.min(LONGEST_WAIT)).unwrap_or_default()
+}
