@@ -1,10 +1,33 @@
 //! Tower middleware for programs that call rate-limited HTTP APIs.
 
+pub mod advice;
 pub mod reading;
 pub mod tokens;
 
+mod allowance;
+mod body;
+mod call;
+mod clock;
+mod endpoint;
+mod gate;
+mod identity;
+mod ledger;
+mod money;
 mod priority;
+mod profile;
 mod quota;
+mod report;
+mod step;
+mod table;
+mod transport;
 
+pub use advice::{Advice, tool_result};
+pub use body::{Body, BodyError};
+pub use call::{CallOptions, Freshness};
+pub use ledger::{Budget, BudgetLimits, Spending};
+pub use money::{InvalidMoney, Money, Price};
 pub use priority::Priority;
+pub use profile::{Category, Profile};
 pub use reading::Verdict;
+pub use report::{Attempt, Report, Source};
+pub use step::ResponseFuture;

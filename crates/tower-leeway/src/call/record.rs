@@ -1,0 +1,140 @@
+//! What has happened to a call so far. Every layer of the call sees the same record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::Settings;
+use crate::Verdict;
+use crate::report::{Attempt, Fate};
+use crate::step::Leg;
+
+/// Skips beyond this many entries are left out of the chain.
+const MAX_CHAIN: usize = 64;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Call(Arc<Mutex<Record>>);
+
+#[derive(Debug, Default)]
+pub(crate) struct Record {
+    pub(crate) attempts: SmallVec<[Attempt; 1]>,
+    /// The time spent in queues and backoff.
+    pub(crate) waited: Duration,
+    /// The part of `waited` that earlier attempts account for.
+    waited_before: Duration,
+    /// The budgets in which this call has been counted.
+    pub(crate) counted_in: SmallVec<[u64; 2]>,
+    /// The settings of the layers beneath, once they have seen the call.
+    pub(crate) settings: Option<Settings>,
+    /// Requests given to the inner service and not claimed by a layer beneath.
+    open: SmallVec<[u32; 4]>,
+    hand_offs: u32,
+}
+
+impl Record {
+    /// How often the call has been sent, counting sends in flight.
+    pub(crate) fn sends(&self) -> u32 {
+        let finished = self.attempts.iter().filter(|attempt| attempt.was_sent());
+        (finished.count() + self.open.len()) as u32
+    }
+
+    pub(crate) fn has_send_in_flight(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    /// Adds to the chain, and returns the entry's index.
+    fn push(&mut self, mut attempt: Attempt) -> usize {
+        attempt.wait = self.waited - std::mem::replace(&mut self.waited_before, self.waited);
+        self.attempts.push(attempt);
+        self.attempts.len() - 1
+    }
+
+    /// Notes a provider that was passed over, unless that is the last thing known of it.
+    pub(crate) fn skipped(&mut self, provider: &Arc<str>, verdict: Verdict) {
+        let same = |attempt: &&Attempt| attempt.provider.as_ref() == Some(provider);
+        let last = self.attempts.iter().rfind(same);
+        if self.attempts.len() < MAX_CHAIN && last.is_none_or(|last| last.verdict != verdict) {
+            let skip = Attempt::new(Some(provider.clone()), verdict, Fate::NotSent);
+            self.attempts.push(skip);
+        }
+    }
+
+    /// Marks a hand-off as not a send after all. False if that was already done.
+    pub(crate) fn claim(&mut self, hand_off: u32) -> bool {
+        let position = self.open.iter().position(|&open| open == hand_off);
+        position
+            .map(|position| self.open.swap_remove(position))
+            .is_some()
+    }
+}
+
+impl Call {
+    pub(crate) fn new() -> Self {
+        Self(Arc::default())
+    }
+
+    pub(crate) fn record(&self) -> MutexGuard<'_, Record> {
+        self.0.lock()
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn hand_off<'a>(&'a self, leg: &'a Leg, now: Instant) -> HandOff<'a> {
+        let mut record = self.record();
+        record.hand_offs += 1;
+        let id = record.hand_offs;
+        record.open.push(id);
+        HandOff {
+            call: self,
+            leg,
+            id,
+            sent: now,
+        }
+    }
+}
+
+/// A request given to the inner service.
+///
+/// No layer knows whether another of ours lies beneath it. So each hand-off counts as a send until
+/// a layer beneath claims it, and only the one that nobody claims goes into the chain.
+pub(crate) struct HandOff<'a> {
+    call: &'a Call,
+    leg: &'a Leg,
+    pub(crate) id: u32,
+    pub(crate) sent: Instant,
+}
+
+impl HandOff<'_> {
+    pub(crate) fn is_claimed(&self) -> bool {
+        !self.call.record().open.contains(&self.id)
+    }
+
+    /// Records how the send went, and returns its index in the chain. `None` if it was claimed.
+    pub(crate) fn finish(self, describe: impl FnOnce(&mut Attempt)) -> Option<usize> {
+        std::mem::ManuallyDrop::new(self).close(describe)
+    }
+
+    fn close(&self, describe: impl FnOnce(&mut Attempt)) -> Option<usize> {
+        let mut record = self.call.record();
+        record.claim(self.id).then(|| {
+            let mut attempt =
+                Attempt::new(self.leg.provider.clone(), Verdict::Transient, Fate::Unknown);
+            attempt.latency = self.sent.elapsed();
+            attempt.price = self.leg.price.clone();
+            describe(&mut attempt);
+            record.push(attempt)
+        })
+    }
+}
+
+impl Drop for HandOff<'_> {
+    /// A cancelled send may well have been billed.
+    fn drop(&mut self) {
+        self.close(|_| {});
+    }
+}

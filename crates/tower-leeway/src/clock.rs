@@ -1,0 +1,46 @@
+//! Time limits that cost nothing until somebody has to wait.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::time::{Instant, Sleep, sleep_until};
+
+/// Longer than any program runs, and short enough not to overflow an instant.
+const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+
+/// `start + span`, for a span that a user or a peer chose.
+pub(crate) fn after(start: Instant, span: Duration) -> Instant {
+    start + span.min(FOREVER)
+}
+
+/// The future's output, or `None` if `limit` comes first. A ready future never makes a timer.
+pub(crate) async fn before<F: Future>(
+    limit: Instant,
+    mut future: Pin<&mut F>,
+) -> Option<F::Output> {
+    let mut timer = pin!(None::<Sleep>);
+    poll_fn(|cx| {
+        if let Poll::Ready(output) = future.as_mut().poll(cx) {
+            return Poll::Ready(Some(output));
+        }
+        loop {
+            match timer.as_mut().as_pin_mut() {
+                Some(timer) => return timer.poll(cx).map(|()| None),
+                None => timer.set(Some(sleep_until(limit))),
+            }
+        }
+    })
+    .await
+}
+
+/// `first`, doubled `times` times, and at most `cap`.
+pub(crate) fn doubled(first: Duration, times: u32, cap: Duration) -> Duration {
+    first.saturating_mul(1 << times.min(30)).min(cap)
+}
+
+/// The tighter of two limits, either of which may be absent.
+pub(crate) fn least<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
+    one.into_iter().chain(other).min()
+}

@@ -1,0 +1,128 @@
+//! Waiting at several gates at once, for whichever frees first.
+//!
+//! A layer that chooses between providers knows nothing of the gates beneath it. They hand it a
+//! [`Line`] when they have no room, and it hands back the [`Grant`] that it won in one of them.
+
+use std::any::Any;
+use std::fmt;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::Poll;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::queue::Place;
+use super::{Blocked, Capacity, Gate, Permit};
+use crate::advice::Reason;
+use crate::step::{Outgoing, Refusal};
+
+type Joined = Pin<Box<dyn Future<Output = Result<Grant, Blocked>> + Send>>;
+
+/// A gate's queue, and what a request wants of that gate.
+#[derive(Clone)]
+pub(crate) struct Line(Arc<dyn Joinable>);
+
+trait Joinable: Send + Sync {
+    fn join(&self, place: Place, now: Instant) -> Joined;
+    fn outlook(&self) -> Blocked;
+}
+
+impl<C: Capacity> Joinable for (Arc<Gate<C>>, C::Demand) {
+    fn join(&self, place: Place, now: Instant) -> Joined {
+        let waiting = self.0.join(place, self.1.clone(), now);
+        Box::pin(async { Ok(Grant(Arc::new(Mutex::new(Some(Box::new(waiting.await?)))))) })
+    }
+
+    fn outlook(&self) -> Blocked {
+        self.0.state.lock().outlook()
+    }
+}
+
+impl Line {
+    pub(super) fn new<C: Capacity>(gate: Arc<Gate<C>>, demand: C::Demand) -> Self {
+        Self(Arc::new((gate, demand)))
+    }
+
+    /// Waits in all of `lines`, and returns the label of the first to admit the request.
+    /// If none will in time, the refusal is that of the one which frees soonest.
+    pub(crate) async fn first_of<T: Copy>(
+        request: &Outgoing,
+        lines: &[(T, Self)],
+    ) -> Result<(T, Grant), Refusal> {
+        let now = Instant::now();
+        let place = Place::of(request, now, false);
+        let mut joined: Vec<_> = lines
+            .iter()
+            .map(|entry| (entry, entry.1.0.join(place, now)))
+            .collect();
+        let mut blocks = Vec::new();
+        let race = poll_fn(|cx| {
+            let mut winner = None;
+            joined.retain_mut(|((label, _), waiting)| {
+                if winner.is_none() {
+                    match waiting.as_mut().poll(cx) {
+                        Poll::Pending => return true,
+                        Poll::Ready(Ok(grant)) => winner = Some((*label, grant)),
+                        Poll::Ready(Err(blocked)) => blocks.push(blocked),
+                    }
+                }
+                false
+            });
+            match winner.is_some() || joined.is_empty() {
+                true => Poll::Ready(winner),
+                false => Poll::Pending,
+            }
+        });
+        if let Some(Some(winner)) = request.wait("provider", pin!(race)).await {
+            return Ok(winner);
+        }
+        blocks.extend(joined.iter().map(|((_, line), _)| line.0.outlook()));
+        let now = Instant::now();
+        Err(Refusal::soonest(
+            blocks.iter().map(|blocked| blocked.refusal(now)),
+        ))
+    }
+}
+
+impl Refusal {
+    /// Of several providers' refusals, the one that gives most hope.
+    pub(crate) fn soonest(refusals: impl IntoIterator<Item = Self>) -> Self {
+        let soonest = refusals
+            .into_iter()
+            .min_by_key(|refusal| (!refusal.reason.may_pass(), refusal.wait));
+        soonest.unwrap_or(Self::new(Reason::ProviderDown))
+    }
+}
+
+impl fmt::Debug for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Line")
+    }
+}
+
+/// A permit on its way to the layer whose gate issued it.
+#[derive(Clone, Debug)]
+pub(crate) struct Grant(Arc<Mutex<Option<Box<dyn Any + Send>>>>);
+
+impl Grant {
+    pub(crate) fn take_for<C: Capacity>(&self, gate: &Arc<Gate<C>>) -> Option<Permit<C>> {
+        let is_ours = |permit: &mut Box<dyn Any + Send>| {
+            let permit = permit.downcast_ref::<Permit<C>>();
+            permit.is_some_and(|permit| Arc::ptr_eq(permit.gate(), gate))
+        };
+        let permit = self.0.lock().take_if(is_ours)?;
+        permit.downcast().ok().map(|permit| *permit)
+    }
+
+    pub(crate) fn is_unused(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
+    /// Gives the room back if no layer has taken it.
+    pub(crate) fn release(&self) {
+        let permit = self.0.lock().take();
+        drop(permit);
+    }
+}

@@ -1,0 +1,179 @@
+//! Who gets through a gate, and who is sent away.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep_until};
+
+use super::queue::{Key, Place, Queue};
+use super::{Blocked, Capacity, Gate};
+use crate::Priority;
+use crate::advice::Reason;
+use crate::clock::least;
+
+/// The resolution of tokio's timers. A shorter wait could spin.
+const TICK: Duration = Duration::from_millis(1);
+/// A block that ends this much later than the last is worth telling the whole queue about.
+const NEWS: Duration = Duration::from_secs(1);
+/// How many passable waiters are looked past, which bounds the work of each admission.
+const MAX_PASSED: usize = 32;
+
+type Answer<C> = oneshot::Sender<Result<<C as Capacity>::Ticket, Blocked>>;
+
+pub(super) struct Waiter<C: Capacity> {
+    demand: C::Demand,
+    answer: Answer<C>,
+}
+
+pub(super) struct State<C: Capacity> {
+    pub(super) capacity: C,
+    pub(super) queue: Queue<Waiter<C>>,
+    max_queue: usize,
+    /// What holds up the queue, and the priority of the waiter that it holds up.
+    head: Option<(Priority, Blocked)>,
+    /// The queue has been told of blocks that end before this.
+    told_until: Option<Instant>,
+    timer: Option<(Instant, JoinHandle<()>)>,
+    /// The latest waiter's runtime, since a permit may be dropped outside of any.
+    runtime: Option<Handle>,
+}
+
+impl<C: Capacity> State<C> {
+    pub(super) fn new(capacity: C, max_queue: usize) -> Self {
+        Self {
+            capacity,
+            queue: Queue::new(),
+            max_queue,
+            head: None,
+            told_until: None,
+            timer: None,
+            runtime: None,
+        }
+    }
+
+    pub(super) fn try_admit(
+        &mut self,
+        now: Instant,
+        priority: Priority,
+        demand: &C::Demand,
+    ) -> Result<C::Ticket, Blocked> {
+        self.capacity.check(now, demand)?;
+        match self.head {
+            Some((ahead, blocked)) if ahead <= priority => Err(Blocked {
+                not_before: None,
+                ..blocked
+            }),
+            _ => Ok(self.capacity.take(now, demand)),
+        }
+    }
+
+    /// What to tell a waiter whose time has run out.
+    pub(super) fn outlook(&self) -> Blocked {
+        self.head
+            .map_or(Blocked::new(Reason::Overloaded), |(_, blocked)| blocked)
+    }
+
+    /// Adds a waiter. A full queue drops its last one for a more urgent call, and otherwise the
+    /// newcomer; either finds its channel closed.
+    pub(super) fn enqueue(
+        &mut self,
+        place: Place,
+        demand: C::Demand,
+        answer: Answer<C>,
+    ) -> Option<Key> {
+        if self.queue.len() >= self.max_queue {
+            let last = self
+                .queue
+                .last()
+                .filter(|last| last.priority > place.priority)?;
+            self.queue.remove(last);
+        }
+        self.runtime = Handle::try_current().ok();
+        Some(self.queue.push(place, Waiter { demand, answer }))
+    }
+
+    pub(super) fn admit_waiters(&mut self, gate: &Arc<Gate<C>>, now: Instant) {
+        self.head = None;
+        if self.queue.len() == 0 && self.timer.is_none() {
+            return;
+        }
+        let (mut passed, mut passed_count, mut recheck_at) = (None, 0, None);
+        while let Some((key, place, waiter)) = self.queue.next(passed) {
+            let blocked = match self.capacity.check(now, &waiter.demand) {
+                Ok(()) => {
+                    let ticket = self.capacity.take(now, &waiter.demand);
+                    let unwanted = self
+                        .queue
+                        .serve(key)
+                        .map(|waiter| waiter.answer.send(Ok(ticket)));
+                    if let Some(Err(Ok(ticket))) = unwanted {
+                        self.capacity.release(now, ticket);
+                    }
+                    continue;
+                }
+                Err(blocked) if place.gives_up(&blocked) => {
+                    self.send_away(key, blocked);
+                    continue;
+                }
+                Err(blocked) => blocked,
+            };
+            recheck_at = least(recheck_at, blocked.recheck_at);
+            if !blocked.passable || passed_count == MAX_PASSED {
+                self.head = Some((key.priority, blocked));
+                self.tell_those_behind(key, blocked, now);
+                break;
+            }
+            (passed, passed_count) = (Some(key), passed_count + 1);
+        }
+        self.set_timer(gate, now, recheck_at);
+    }
+
+    /// Sends away at once those who would wait in vain. It looks at every waiter, so it does so
+    /// only for a new long block, or for impatient waiters when a block turns firm.
+    fn tell_those_behind(&mut self, head: Key, ahead: Blocked, now: Instant) {
+        let known = self.told_until.map_or(now, |told| told.max(now));
+        let is_news = ahead.not_before.is_some_and(|end| end > known + NEWS);
+        if is_news {
+            self.told_until = ahead.not_before;
+        } else if ahead.tentative || !self.queue.has_impatient() {
+            return;
+        }
+        let mut passed = head;
+        while let Some((key, place, _)) = self.queue.next(Some(passed)) {
+            if place.gives_up(&ahead) {
+                self.send_away(key, ahead);
+            }
+            passed = key;
+        }
+    }
+
+    fn send_away(&mut self, key: Key, blocked: Blocked) {
+        if let Some(waiter) = self.queue.remove(key) {
+            drop(waiter.answer.send(Err(blocked)));
+        }
+    }
+
+    fn set_timer(&mut self, gate: &Arc<Gate<C>>, now: Instant, at: Option<Instant>) {
+        let at = at.map(|at| at.max(now + TICK));
+        if let Some((set_for, task)) = &self.timer {
+            if at.is_some_and(|at| *set_for <= at) && !task.is_finished() {
+                return;
+            }
+            task.abort();
+        }
+        self.timer = at.zip(self.runtime.as_ref()).map(|(at, runtime)| {
+            let gate = Arc::downgrade(gate);
+            let task = runtime.spawn(async move {
+                sleep_until(at).await;
+                let Some(gate) = gate.upgrade() else { return };
+                let mut state = gate.state.lock();
+                state.timer.take_if(|(set_for, _)| *set_for == at);
+                state.admit_waiters(&gate, Instant::now());
+            });
+            (at, task)
+        });
+    }
+}

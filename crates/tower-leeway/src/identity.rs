@@ -1,0 +1,157 @@
+//! Who a request is from and where it goes, without keeping its secrets.
+
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::sync::LazyLock;
+
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Uri};
+
+/// The last word of a header or parameter that carries a credential.
+const SECRET_ENDINGS: &[&str] = &[
+    "key",
+    "token",
+    "secret",
+    "password",
+    "auth",
+    "authorization",
+    "credential",
+    "credentials",
+];
+/// Words that mark a name with such an ending as something else.
+const HARMLESS_WORDS: &[&str] = &[
+    "idempotency",
+    "page",
+    "continuation",
+    "next",
+    "sort",
+    "websocket",
+];
+
+fn contains_ignoring_case(name: &[u8], word: &str) -> bool {
+    name.windows(word.len())
+        .any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+fn names_a_secret(name: &str) -> bool {
+    let name = name.as_bytes();
+    let ends_with = |word: &&str| {
+        let start = name.len().checked_sub(word.len());
+        start.is_some_and(|start| name[start..].eq_ignore_ascii_case(word.as_bytes()))
+    };
+    SECRET_ENDINGS.iter().any(ends_with)
+        && !HARMLESS_WORDS
+            .iter()
+            .any(|word| contains_ignoring_case(name, word))
+}
+
+/// Whether the header says which account the request is for.
+pub(crate) fn is_credential(name: &HeaderName, value: &HeaderValue) -> bool {
+    let name = name.as_str();
+    value.is_sensitive()
+        || matches!(name, "openai-organization" | "openai-project")
+        || names_a_secret(name)
+}
+
+/// Whether a `name=value` pair of a query carries a credential.
+pub(crate) fn is_secret_parameter(pair: &str) -> bool {
+    let name = pair.split('=').next().unwrap_or_default();
+    let is = |other: &&str| name.eq_ignore_ascii_case(other);
+    names_a_secret(name)
+        || ["appid", "app_id", "client_id", "pwd", "jwt"]
+            .iter()
+            .any(is)
+}
+
+/// Feeds `hasher` the request's origin and credentials, in a form that does not depend on the
+/// order of its headers.
+pub(crate) fn hash_account(head: &Parts, hasher: &mut impl Hasher) {
+    hash_origin(&head.uri, hasher);
+    let mut credentials: smallvec::SmallVec<[_; 4]> = (head.headers.iter())
+        .filter(|(name, value)| is_credential(name, value))
+        .map(|(name, value)| (name.as_str(), lasting_part(value.as_bytes())))
+        .collect();
+    credentials.sort_unstable();
+    credentials.hash(hasher);
+    let pairs = head
+        .uri
+        .query()
+        .into_iter()
+        .flat_map(|query| query.split('&'));
+    pairs
+        .filter(|pair| is_secret_parameter(pair))
+        .for_each(|pair| pair.hash(hasher));
+}
+
+/// An AWS signature differs for every request; only the key's id, before the first `/`, lasts.
+fn lasting_part(value: &[u8]) -> &[u8] {
+    match value.starts_with(b"AWS4-") {
+        true => value.split(|&byte| byte == b'/').next().unwrap_or(value),
+        false => value,
+    }
+}
+
+pub(crate) fn hash_origin(uri: &Uri, hasher: &mut impl Hasher) {
+    uri.scheme_str().hash(hasher);
+    uri.authority()
+        .map(|authority| authority.as_str())
+        .hash(hasher);
+}
+
+/// The host and port, for people to read. Any `user:password@` is left out.
+pub(crate) fn host_label(uri: &Uri) -> &str {
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    authority.rsplit('@').next().unwrap_or_default()
+}
+
+/// A key for in-process maps. Its seed is secret, so a peer cannot aim for a collision.
+pub(crate) fn fingerprint(feed: impl FnOnce(&mut std::hash::DefaultHasher)) -> u64 {
+    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    let mut hasher = SEED.build_hasher();
+    feed(&mut hasher);
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn account(uri: &str, headers: &[(&str, &str)]) -> u64 {
+        let mut request = http::Request::get(uri);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
+        let (head, ()) = request.body(()).unwrap().into_parts();
+        fingerprint(|hasher| hash_account(&head, hasher))
+    }
+
+    #[test]
+    fn accounts_differ_by_origin_and_credential() {
+        let one = account("http://a/x", &[("x-api-key", "1")]);
+        assert_ne!(one, account("http://a/x", &[("x-api-key", "2")]));
+        assert_ne!(one, account("http://b/x", &[("x-api-key", "1")]));
+        assert_ne!(
+            account("http://a/?key=1", &[]),
+            account("http://a/?key=2", &[])
+        );
+    }
+
+    #[test]
+    fn what_changes_per_request_leaves_the_account_alone() {
+        let signed = |signature| [("authorization", signature), ("idempotency-key", signature)];
+        assert_eq!(
+            account(
+                "http://a/x?pageToken=1",
+                &signed("AWS4-HMAC-SHA256 Credential=ID/1")
+            ),
+            account(
+                "http://a/y?pageToken=2",
+                &signed("AWS4-HMAC-SHA256 Credential=ID/2")
+            ),
+        );
+    }
+
+    #[test]
+    fn the_label_has_no_password() {
+        assert_eq!(host_label(&Uri::from_static("http://me:pw@a:81/x")), "a:81");
+    }
+}

@@ -1,0 +1,179 @@
+//! Reaches the verdict on one attempt, reading as little of the body as that takes.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::CONTENT_ENCODING;
+use http::{Response, StatusCode};
+use http_body::Body as _;
+use tokio::time::Instant;
+
+use super::{Finding, Outcome, Outgoing, Reply};
+use crate::body::{Patience, Scan};
+use crate::clock::after;
+use crate::reading::{Reading, is_event_stream, is_json};
+use crate::report::Fate;
+use crate::transport::failed_to_connect;
+use crate::{Body, Profile, Source, Verdict};
+
+/// How much of an error's body is read for the verdict.
+const MAX_ERROR_BYTES: usize = 64 << 10;
+/// How much of a success is held back while it may yet turn out to be an error.
+const MAX_HELD_BYTES: usize = 1 << 20;
+/// How long a body that should follow its headers at once is waited for.
+const BODY_TIME: Duration = Duration::from_secs(2);
+/// The same for JSON of unknown length from an arbitrary API, which may be an endless feed.
+const FEED_TIME: Duration = Duration::from_millis(100);
+/// How long the opening events of a stream are held back, unless a first-content timeout is set.
+const OPENING_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy)]
+pub(super) struct Timing {
+    pub(super) sent: Instant,
+    /// When the attempt is given up.
+    pub(super) limit: Instant,
+}
+
+pub(super) fn error<E: 'static>(request: &Outgoing, error: E) -> Outcome<E> {
+    let users_test = request.settings.hook(|hooks| hooks.connect_test.as_ref());
+    let unreached = failed_to_connect(&error) || users_test.is_some_and(|test| test(&error));
+    failure(
+        error,
+        if unreached {
+            Fate::Unreached
+        } else {
+            Fate::Unknown
+        },
+    )
+}
+
+/// By tower's contract, a service that fails to become ready is finished.
+pub(super) fn unready<E>(error: E) -> Outcome<E> {
+    let mut outcome = failure(error, Fate::NotSent);
+    outcome.finding.reading.forbids_retry = true;
+    outcome
+}
+
+fn failure<E>(error: E, fate: Fate) -> Outcome<E> {
+    Outcome {
+        reply: Reply::Error(error),
+        finding: Finding::new(Source::Upstream, fate, Reading::new(Verdict::Transient)),
+    }
+}
+
+pub(super) async fn response(
+    request: &Outgoing,
+    response: &mut Response<Body>,
+    timing: Timing,
+) -> Finding {
+    let status = response.status();
+    let events = status.is_success() && is_event_stream(response.headers());
+    let mut gave_up = false;
+    if response.body().is_open() {
+        watch(request, response, timing, events);
+        if let Some((max_bytes, time)) = look_ahead(request, response, events) {
+            let limit = after(Instant::now(), time).min(timing.limit);
+            let body = response.body_mut();
+            body.read_ahead(max_bytes, limit, |body, chunk| {
+                match body.watch().filter(|_| events) {
+                    Some(watch) => watch.has_content || watch.failure.is_some(),
+                    // A JSON array is how Gemini streams.
+                    None => {
+                        status.is_success() && body.held().is_empty() && chunk.starts_with(b"[")
+                    }
+                }
+            })
+            .await;
+            let silent = events && body.watch().is_some_and(|watch| !watch.has_content);
+            gave_up = silent && body.is_open() && Instant::now() >= timing.limit;
+        }
+    }
+    conclude(request, response, events, gave_up)
+}
+
+/// Sets the scanner and the timers that the body needs.
+fn watch(request: &Outgoing, response: &mut Response<Body>, timing: Timing, events: bool) {
+    let idle = request
+        .limit(|limits| limits.idle_timeout)
+        .or(request.profile().idle_timeout());
+    let first_content = request
+        .limit(|limits| limits.first_content_timeout)
+        .filter(|_| events);
+    let patience = Patience {
+        first_content: first_content.map(|timeout| after(timing.sent, timeout)),
+        idle,
+        // A long download or a healthy stream is not cut by a deadline that nobody chose.
+        end: request.chosen_time().map(|_| request.deadline()),
+    };
+    let readable = events && !response.headers().contains_key(CONTENT_ENCODING);
+    if readable || patience != Patience::default() {
+        let body = response.body_mut();
+        let held = body.held().clone();
+        let watch = body.watch_mut();
+        watch.patience = patience;
+        if readable && matches!(watch.scan, Scan::Nothing) {
+            watch.scan = Scan::events(request.reader().clone());
+            watch.catch_up(&held);
+        }
+    }
+}
+
+/// How many bytes of the body to read before the verdict, and for how long.
+fn look_ahead(
+    request: &Outgoing,
+    response: &Response<Body>,
+    events: bool,
+) -> Option<(usize, Duration)> {
+    let status = response.status();
+    if status.as_u16() >= 400 {
+        return Some((MAX_ERROR_BYTES, BODY_TIME));
+    }
+    if events {
+        let chosen = request.limit(|limits| limits.first_content_timeout);
+        let usual = (request.profile() == Profile::Llm).then_some(OPENING_TIME);
+        let time = chosen.or(usual).filter(|_| request.leg.may_be_resent())?;
+        return Some((MAX_HELD_BYTES, time));
+    }
+    let size = response.body().size_hint();
+    let worth_it =
+        status.is_success() && is_json(response.headers()) && size.lower() <= MAX_HELD_BYTES as u64;
+    let maybe_feed = size.exact().is_none() && request.profile() == Profile::Generic;
+    worth_it.then_some((
+        MAX_HELD_BYTES,
+        if maybe_feed { FEED_TIME } else { BODY_TIME },
+    ))
+}
+
+fn conclude(request: &Outgoing, response: &Response<Body>, events: bool, gave_up: bool) -> Finding {
+    let (status, body) = (response.status(), response.body());
+    let stream = body.watch().filter(|_| events);
+    let evidence = match (status.is_success(), stream) {
+        (false, _) => &body.held()[..],
+        (true, None) => body.whole().map_or(&[][..], |whole| whole),
+        (true, Some(_)) => &[],
+    };
+    let mut reading = request
+        .reader()
+        .read(status, response.headers(), evidence, SystemTime::now);
+    // Once there is content the reply belongs to the caller, whatever follows it.
+    let delivered = stream.is_some_and(|stream| stream.has_content);
+    if let Some(failure) = stream
+        .and_then(|stream| stream.failure.as_ref())
+        .filter(|_| !delivered)
+    {
+        reading = Reading {
+            quotas: reading.quotas,
+            resource: reading.resource,
+            ..failure.clone()
+        };
+    }
+    let fate = match reading.verdict {
+        Verdict::Success if !delivered && (gave_up || body.is_broken()) => {
+            reading.verdict = Verdict::Transient;
+            Fate::Unknown
+        }
+        Verdict::Success => Fate::Served,
+        Verdict::Transient if status != StatusCode::TOO_MANY_REQUESTS => Fate::Failed,
+        _ => Fate::Rejected,
+    };
+    Finding::new(Source::Upstream, fate, reading)
+}

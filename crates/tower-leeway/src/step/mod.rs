@@ -1,0 +1,61 @@
+//! The frame that every layer is written in.
+//!
+//! A layer's logic is a [`Step`]: an async function from an [`Outgoing`] request, through whatever
+//! is [`Next`], to an [`Outcome`]. [`shell`] turns a step into a tower service, and [`wire`] turns
+//! the inner service into a `Next`. The ready-made stack chains six steps within one shell.
+
+mod judge;
+mod outcome;
+mod outgoing;
+pub(crate) mod shell;
+mod wire;
+
+pub(crate) use outcome::{Finding, Outcome, Refusal, Reply};
+pub(crate) use outgoing::{Leg, Outgoing, Repeat};
+pub use shell::ResponseFuture;
+pub(crate) use shell::service;
+
+pub(crate) trait Step: Send + Sync + 'static {
+    fn run<N: Next>(
+        &self,
+        request: &mut Outgoing,
+        next: &N,
+    ) -> impl Future<Output = Outcome<N::Error>> + Send;
+}
+
+pub(crate) trait Next: Sync {
+    type Error: Send + 'static;
+
+    /// Sends the request on. Its headers and extensions are gone afterwards, unless
+    /// [`Outgoing::keep`] was called.
+    fn send(&self, request: &mut Outgoing) -> impl Future<Output = Outcome<Self::Error>> + Send;
+}
+
+/// A step and what lies beneath it, as one `Next`.
+pub(crate) struct Then<'a, S, N>(pub(crate) &'a S, pub(crate) N);
+
+impl<S: Step, N: Next> Next for Then<'_, S, N> {
+    type Error = N::Error;
+
+    fn send(&self, request: &mut Outgoing) -> impl Future<Output = Outcome<N::Error>> + Send {
+        self.0.run(request, &self.1)
+    }
+}
+
+impl<N: Next> Next for &N {
+    type Error = N::Error;
+
+    fn send(&self, request: &mut Outgoing) -> impl Future<Output = Outcome<N::Error>> + Send {
+        N::send(self, request)
+    }
+}
+
+/// A layer that a stack may leave out.
+impl<S: Step> Step for Option<S> {
+    async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
+        match self {
+            Some(step) => step.run(request, next).await,
+            None => next.send(request).await,
+        }
+    }
+}

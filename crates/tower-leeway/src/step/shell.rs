@@ -1,0 +1,349 @@
+//! The top edge of a service: from an HTTP request to a step, and from its outcome to a response.
+
+use std::fmt;
+use std::pin::{Pin, pin};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::TRAILER;
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::Body as HttpBody;
+use tokio::time::Instant;
+use tower::{BoxError, Service};
+
+use super::outgoing::same_bytes;
+use super::wire::{Carried, Wire};
+use super::{Leg, Outcome, Outgoing, Refusal, Repeat, Reply, Step};
+use crate::advice::{Reason, forbid_retry};
+use crate::call::{Call, CallOptions, Settings};
+use crate::{Body, Report, Source, Verdict};
+
+/// A larger request body is sent once, untouched.
+const MAX_REPLAY_BYTES: usize = 32 << 20;
+
+/// The response future of every service in this crate.
+#[must_use = "futures do nothing unless polled"]
+pub struct ResponseFuture<E>(Pin<Box<dyn Future<Output = Result<Response<Body>, E>> + Send>>);
+
+impl<E> ResponseFuture<E> {
+    pub(crate) fn new(
+        future: impl Future<Output = Result<Response<Body>, E>> + Send + 'static,
+    ) -> Self {
+        Self(Box::pin(future))
+    }
+}
+
+impl<E> Future for ResponseFuture<E> {
+    type Output = Result<Response<Body>, E>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().poll(cx)
+    }
+}
+
+impl<E> fmt::Debug for ResponseFuture<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseFuture").finish_non_exhaustive()
+    }
+}
+
+/// How a service takes a request's body apart and puts it together again.
+pub(crate) struct Replay<B> {
+    pub(super) open: fn(B) -> Body,
+    pub(super) rebuild: fn(Bytes) -> B,
+}
+
+/// Has a body of known and moderate size collected, so that it can be read and sent again.
+pub(crate) fn replay<B>(request: &Request<B>) -> Option<Replay<B>>
+where
+    B: HttpBody + From<Bytes> + Send + 'static,
+    B::Error: Into<BoxError>,
+{
+    let size = request.body().size_hint().exact()?;
+    let fits = size <= MAX_REPLAY_BYTES as u64 && !request.headers().contains_key(TRAILER);
+    fits.then_some(Replay {
+        open: Body::new,
+        rebuild: B::from,
+    })
+}
+
+pub(crate) fn serve<T, S, B, R>(
+    step: Arc<T>,
+    settings: &Settings,
+    inner: S,
+    request: Request<B>,
+    replay: Option<Replay<B>>,
+) -> ResponseFuture<S::Error>
+where
+    T: Step,
+    S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Send + 'static,
+    B: Send + 'static,
+    R: HttpBody + Send + 'static,
+    R::Error: Into<BoxError>,
+{
+    let (head, body) = request.into_parts();
+    let (mut request, mut arrival) = arrive(head, settings);
+    let (wire, mut unread) = Wire::new(inner, body, replay);
+    ResponseFuture::new(async move {
+        arrival.take_options(&mut request);
+        if let Some(body) = &mut unread {
+            if body.is_open() {
+                // Boxed, as a body that is not yet in memory is the rare case.
+                Box::pin(body.read_ahead(MAX_REPLAY_BYTES, request.deadline(), |_, _| false)).await;
+            }
+            if let Err(refusal) = arrival.take_body(&mut request, std::mem::take(body)) {
+                return depart(&request, &arrival, refusal.into());
+            }
+        }
+        let outcome = pin!(step.run(&mut request, &wire)).await;
+        depart(&request, &arrival, outcome)
+    })
+}
+
+/// How the request reached this service.
+struct Arrival {
+    is_outermost: bool,
+    /// The scope around `Service::call`.
+    scoped: Option<Arc<CallOptions>>,
+    /// The body that the request's facts were read from.
+    known_body: Option<Bytes>,
+}
+
+/// Joins the call that a layer above has begun, or begins one.
+fn arrive(mut head: Parts, own: &Settings) -> (Outgoing, Arrival) {
+    let carried = head.extensions.remove::<Carried>();
+    let mut arrival = Arrival {
+        is_outermost: carried.is_none(),
+        scoped: None,
+        known_body: None,
+    };
+    let has_idempotency_key =
+        !head.method.is_safe() && head.headers.contains_key("idempotency-key");
+    let (call, started, settings, leg, options, facts) = match carried {
+        Some(mut above) => {
+            above.settings.absorb(own);
+            let mut record = above.call.record();
+            record.claim(above.hand_off);
+            record.settings = Some(above.settings.clone());
+            drop(record);
+            arrival.known_body = above.body;
+            (
+                above.call,
+                above.started,
+                above.settings,
+                above.leg,
+                above.options,
+                above.facts,
+            )
+        }
+        None => {
+            arrival.scoped = CallOptions::scoped();
+            (
+                Call::new(),
+                Instant::now(),
+                own.clone(),
+                Leg::default(),
+                None,
+                OnceLock::new(),
+            )
+        }
+    };
+    let request = Outgoing {
+        head,
+        body: None,
+        call,
+        started,
+        settings,
+        leg,
+        options,
+        facts,
+        has_idempotency_key,
+        keep: false,
+    };
+    (request, arrival)
+}
+
+impl Arrival {
+    fn take_options(&mut self, request: &mut Outgoing) {
+        if self.is_outermost {
+            // The scope may be around the future alone, as when a `Buffer` made the call.
+            request.options = self.scoped.take().or_else(CallOptions::scoped);
+        }
+        if let Some(own) = request.head.extensions.remove::<CallOptions>() {
+            request.options = Some(Arc::new(own.over(request.options.as_deref())));
+        }
+    }
+
+    fn take_body(&mut self, request: &mut Outgoing, body: Body) -> Result<(), Refusal> {
+        let Some(bytes) = body.whole() else {
+            return Err(
+                match body.is_open() && body.held().len() <= MAX_REPLAY_BYTES {
+                    true => Refusal::deadline(),
+                    false => Refusal::because(
+                        Reason::BadRequest,
+                        "Its body broke off, or did not end where its size and headers said.",
+                    ),
+                },
+            );
+        };
+        if !self
+            .known_body
+            .take()
+            .is_some_and(|known| same_bytes(&known, bytes))
+        {
+            request.facts.take();
+        }
+        request.body = Some(bytes.clone());
+        Ok(())
+    }
+}
+
+/// Makes the caller's response, with the report attached.
+fn depart<E>(
+    request: &Outgoing,
+    arrival: &Arrival,
+    outcome: Outcome<E>,
+) -> Result<Response<Body>, E> {
+    let Outcome { reply, mut finding } = outcome;
+    let refusal = finding.refusal.as_deref();
+    let reason = refusal
+        .map(|refusal| refusal.reason)
+        .or(Reason::of(finding.verdict()));
+    let advice = reason.map(|reason| {
+        let unsure = finding.fate.may_have_acted() && request.repeat() != Repeat::Anywhere;
+        let reason = if unsure {
+            Reason::OutcomeUnknown
+        } else {
+            reason
+        };
+        let texts = request.settings.hook(|hooks| hooks.advice.clone());
+        let cause = refusal.and_then(|refusal| refusal.cause);
+        texts
+            .unwrap_or_default()
+            .advise_with_cause(reason, finding.wait(), cause)
+    });
+    let answers_errors = || {
+        request
+            .settings
+            .hooks
+            .as_ref()
+            .is_some_and(|hooks| hooks.answers_errors)
+    };
+    let mut response = match reply {
+        Reply::Response(response) => response,
+        Reply::Error(error) if !(arrival.is_outermost && answers_errors()) => return Err(error),
+        Reply::Error(_) | Reply::Refused => {
+            finding.source = Source::Local;
+            advice
+                .as_ref()
+                .map(|advice| advice.to_response())
+                .unwrap_or_default()
+        }
+    };
+    if let Some(advice) = advice.as_ref().filter(|_| arrival.is_outermost) {
+        tracing::debug!(
+            reason = advice.reason().as_str(),
+            source = finding.source.as_str(),
+            "call not served"
+        );
+        // An SDK that repeated a call which was already retried here would multiply the retries.
+        let retried = finding.verdict() == Verdict::Transient && request.call.record().sends() > 1;
+        if retried || !advice.reason().may_pass() {
+            forbid_retry(&mut response);
+        }
+    }
+    response.extensions_mut().insert(Report {
+        call: request.call.clone(),
+        finding,
+        advice,
+    });
+    Ok(response)
+}
+
+/// Declares the service of a layer that is a [`Step`] and has a `settings` field.
+///
+/// `replays` is for a layer that reads or resends the body; `streams` leaves it untouched.
+macro_rules! service {
+    ($(#[$doc:meta])* $service:ident for $layer:ident, replays) => {
+        $crate::step::service!(
+            $(#[$doc])* $service for $layer, $crate::step::shell::replay,
+            B: ::http_body::Body + From<::bytes::Bytes>, B::Error: Into<::tower::BoxError>,
+        );
+    };
+    ($(#[$doc:meta])* $service:ident for $layer:ident, streams) => {
+        $crate::step::service!($(#[$doc])* $service for $layer, |_| None,);
+    };
+    ($(#[$doc:meta])* $service:ident for $layer:ident, $replay:expr, $($bounds:tt)*) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug)]
+        pub struct $service<S> {
+            inner: S,
+            layer: ::std::sync::Arc<$layer>,
+        }
+
+        impl<S> $service<S> {
+            /// The inner service.
+            pub fn get_ref(&self) -> &S {
+                &self.inner
+            }
+
+            /// The inner service.
+            pub fn get_mut(&mut self) -> &mut S {
+                &mut self.inner
+            }
+
+            /// The inner service.
+            pub fn into_inner(self) -> S {
+                self.inner
+            }
+        }
+
+        impl<S> ::tower::Layer<S> for $layer {
+            type Service = $service<S>;
+
+            fn layer(&self, inner: S) -> $service<S> {
+                let layer = ::std::sync::Arc::new(self.clone());
+                $service { inner, layer }
+            }
+        }
+
+        impl<S, B, R> ::tower::Service<::http::Request<B>> for $service<S>
+        where
+            S: ::tower::Service<::http::Request<B>, Response = ::http::Response<R>>,
+            S: Clone + Send + 'static,
+            S::Future: Send,
+            S::Error: Send + 'static,
+            R: ::http_body::Body + Send + 'static,
+            R::Error: Into<::tower::BoxError>,
+            B: Send + 'static,
+            $($bounds)*
+        {
+            type Response = ::http::Response<$crate::Body>;
+            type Error = S::Error;
+            type Future = $crate::ResponseFuture<S::Error>;
+
+            /// Always ready: how long a call must wait depends on the request, so it waits in its
+            /// future, and the inner service is readied just before each send.
+            fn poll_ready(
+                &mut self,
+                _: &mut ::std::task::Context<'_>,
+            ) -> ::std::task::Poll<Result<(), S::Error>> {
+                ::std::task::Poll::Ready(Ok(()))
+            }
+
+            fn call(&mut self, request: ::http::Request<B>) -> Self::Future {
+                let replay = ($replay)(&request);
+                let (layer, inner) = (self.layer.clone(), self.inner.clone());
+                $crate::step::shell::serve(layer, &self.layer.settings, inner, request, replay)
+            }
+        }
+
+        $crate::call::shared_setters!($layer);
+    };
+}
+
+pub(crate) use service;

@@ -1,0 +1,165 @@
+//! A bounded map of shared state, which forgets what has been idle longest.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// A full table with nothing to forget is searched again this much later.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(crate) struct Table<K, V> {
+    capacity: usize,
+    lifetime: Option<Duration>,
+    state: Mutex<State<K, V>>,
+}
+
+struct State<K, V> {
+    entries: HashMap<K, Entry<V>>,
+    next_sweep: Option<Instant>,
+}
+
+struct Entry<V> {
+    value: Arc<V>,
+    used: Instant,
+}
+
+impl<V> Entry<V> {
+    fn is_idle_for(&self, span: Duration, now: Instant) -> bool {
+        now.duration_since(self.used) >= span && Arc::strong_count(&self.value) == 1
+    }
+}
+
+impl<K: Hash + Eq, V> Table<K, V> {
+    /// For what can be learned again: when full, any entry that nobody holds may go.
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self {
+            capacity,
+            lifetime: None,
+            state: Mutex::new(State {
+                entries: HashMap::new(),
+                next_sweep: None,
+            }),
+        }
+    }
+
+    /// For what must not be forgotten early: an entry goes when idle for `lifetime`, and no sooner.
+    pub(crate) fn expiring(capacity: usize, lifetime: Duration) -> Self {
+        Self {
+            lifetime: Some(lifetime),
+            ..Self::new(capacity)
+        }
+    }
+
+    /// The entry for `key`, made if need be. `None` if the table is full of entries that must stay.
+    pub(crate) fn get_or_insert(
+        &self,
+        key: K,
+        now: Instant,
+        make: impl FnOnce() -> V,
+    ) -> Option<Arc<V>> {
+        let mut state = self.state.lock();
+        if let Some(entry) = state.entries.get_mut(&key) {
+            if self
+                .lifetime
+                .is_some_and(|span| entry.is_idle_for(span, now))
+            {
+                entry.value = Arc::new(make());
+            }
+            entry.used = now;
+            return Some(entry.value.clone());
+        }
+        if state.entries.len() >= self.capacity && !self.make_room(&mut state, now) {
+            return None;
+        }
+        let entry = Entry {
+            value: Arc::new(make()),
+            used: now,
+        };
+        Some(state.entries.entry(key).or_insert(entry).value.clone())
+    }
+
+    pub(crate) fn get(&self, key: &K) -> Option<Arc<V>> {
+        Some(self.state.lock().entries.get(key)?.value.clone())
+    }
+
+    pub(crate) fn values(&self) -> Vec<Arc<V>> {
+        let state = self.state.lock();
+        state
+            .entries
+            .values()
+            .map(|entry| entry.value.clone())
+            .collect()
+    }
+
+    /// Forgets up to half of the entries at once, so that the search is rare.
+    fn make_room(&self, state: &mut State<K, V>, now: Instant) -> bool {
+        if state.next_sweep.is_some_and(|at| now < at) {
+            return false;
+        }
+        let can_go = |entry: &Entry<V>| entry.is_idle_for(self.lifetime.unwrap_or_default(), now);
+        let idle = state.entries.values().filter(|entry| can_go(entry));
+        let mut last_uses: Vec<_> = idle.map(|entry| entry.used).collect();
+        let mut to_forget = last_uses.len().min(self.capacity.div_ceil(2));
+        if to_forget == 0 {
+            state.next_sweep = Some(now + SWEEP_INTERVAL);
+            return false;
+        }
+        let newest = *last_uses.select_nth_unstable(to_forget - 1).1;
+        state.entries.retain(|_, entry| {
+            let goes = to_forget > 0 && entry.used <= newest && can_go(entry);
+            to_forget -= usize::from(goes);
+            !goes
+        });
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[test]
+    fn a_full_table_forgets_the_oldest_entry_that_nobody_holds() {
+        let (table, start) = (Table::new(3), Instant::now());
+        let _held = table.get_or_insert(0, start, || ());
+        for key in 1..10 {
+            assert!(
+                table
+                    .get_or_insert(key, start + SECOND * key, || ())
+                    .is_some()
+            );
+        }
+        assert!(table.values().len() <= 3);
+        assert!(table.get(&0).is_some() && table.get(&9).is_some());
+        assert!(table.get(&1).is_none());
+    }
+
+    #[test]
+    fn an_expiring_table_refuses_rather_than_forget_early() {
+        let (table, start) = (Table::expiring(1, SECOND * 60), Instant::now());
+        table.get_or_insert("a", start, || 1);
+        assert_eq!(table.get_or_insert("b", start + SECOND, || 2), None);
+        assert_eq!(
+            table.get_or_insert("a", start + SECOND, || 3).as_deref(),
+            Some(&1)
+        );
+        assert_eq!(
+            table
+                .get_or_insert("a", start + SECOND * 61, || 4)
+                .as_deref(),
+            Some(&4)
+        );
+        assert_eq!(
+            table
+                .get_or_insert("b", start + SECOND * 121, || 5)
+                .as_deref(),
+            Some(&5)
+        );
+    }
+}

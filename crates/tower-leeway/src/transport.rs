@@ -1,0 +1,60 @@
+//! What an error of the inner service says about the request.
+
+use std::any::Any;
+use std::error::Error;
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use tower::BoxError;
+
+pub(crate) type ConnectTest = Arc<dyn Fn(&dyn Any) -> bool + Send + Sync>;
+
+pub(crate) fn connect_test<E: 'static>(
+    test: impl Fn(&E) -> bool + Send + Sync + 'static,
+) -> ConnectTest {
+    Arc::new(move |error| error.downcast_ref().is_some_and(&test))
+}
+
+/// Whether the error shows that the request never left. In doubt it does not.
+///
+/// Layers put no bound on the inner error, so the known types are found by downcasting.
+pub(crate) fn failed_to_connect(error: &dyn Any) -> bool {
+    std::iter::successors(as_error(error), |&error| error.source()).any(is_connect_error)
+}
+
+fn as_error(error: &dyn Any) -> Option<&(dyn Error + 'static)> {
+    if let Some(boxed) = error.downcast_ref::<BoxError>() {
+        return Some(&**boxed);
+    }
+    #[cfg(feature = "hyper-util")]
+    if let Some(error) = error.downcast_ref::<hyper_util::client::legacy::Error>() {
+        return Some(error);
+    }
+    Some(error.downcast_ref::<io::Error>()?)
+}
+
+fn is_connect_error(error: &(dyn Error + 'static)) -> bool {
+    #[cfg(feature = "hyper-util")]
+    if let Some(error) = error.downcast_ref::<hyper_util::client::legacy::Error>() {
+        return error.is_connect();
+    }
+    // An unreachable host or network is also reported on a connection that was already open.
+    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    kind == Some(ErrorKind::ConnectionRefused)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refused_connection_is_known_not_to_have_arrived() {
+        let refused = || io::Error::from(ErrorKind::ConnectionRefused);
+        assert!(failed_to_connect(&refused()));
+        assert!(failed_to_connect(&BoxError::from(refused())));
+        assert!(!failed_to_connect(&io::Error::from(
+            ErrorKind::ConnectionReset
+        )));
+        assert!(!failed_to_connect(&"an error of an unknown type"));
+    }
+}
