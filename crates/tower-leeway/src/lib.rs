@@ -1,7 +1,9 @@
 //! Tower middleware for programs that call rate-limited HTTP APIs.
 
 pub mod advice;
+pub mod concurrency;
 pub mod reading;
+pub mod retry;
 pub mod tokens;
 
 mod allowance;
@@ -24,10 +26,12 @@ mod transport;
 pub use advice::{Advice, tool_result};
 pub use body::{Body, BodyError};
 pub use call::{CallOptions, Freshness};
+pub use concurrency::{ConcurrencyLimit, ConcurrencyLimitLayer};
 pub use ledger::{Budget, BudgetLimits, Spending};
 pub use money::{InvalidMoney, Money, Price};
 pub use priority::Priority;
 pub use profile::{Category, Profile};
 pub use reading::Verdict;
 pub use report::{Attempt, Report, Source};
+pub use retry::ClassifiedRetryLayer;
 pub use step::ResponseFuture;

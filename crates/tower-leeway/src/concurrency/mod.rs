@@ -1,0 +1,132 @@
+//! Caps the calls in flight, overall or per provider.
+//!
+//! Unlike tower's own limit, waiting calls go by priority, the queue is bounded, and an event
+//! stream keeps its slot until it ends. Any other response frees its slot at the headers, so a
+//! caller may gather more responses than the limit before reading them.
+//!
+//! ```
+//! use tower::ServiceBuilder;
+//! use tower_leeway::ConcurrencyLimitLayer;
+//!
+//! # let client = ();
+//! let service = ServiceBuilder::new()
+//!     .layer(ConcurrencyLimitLayer::per_provider(8).max_queue(1000))
+//!     .service(client);
+//! ```
+
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use crate::advice::Reason;
+use crate::call::Settings;
+use crate::gate::{Gate, MAX_QUEUE, Slots};
+use crate::identity::{fingerprint, hash_origin};
+use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
+use crate::table::Table;
+
+/// How many providers may have calls in flight at once.
+const MAX_PROVIDERS: usize = 16_384;
+
+/// Applies [`ConcurrencyLimit`]. Clones, and every service made from them, share the slots.
+#[derive(Clone)]
+#[must_use]
+pub struct ConcurrencyLimitLayer {
+    pub(crate) settings: Settings,
+    limit: usize,
+    max_queue: usize,
+    per_provider: bool,
+    gates: Arc<Table<u64, Gate<Slots>>>,
+}
+
+service! {
+    /// Caps the calls in flight. See the [module](self).
+    ConcurrencyLimit for ConcurrencyLimitLayer, streams
+}
+
+impl ConcurrencyLimitLayer {
+    /// At most `limit` calls in flight in all.
+    pub fn new(limit: usize) -> Self {
+        Self {
+            settings: Settings::default(),
+            limit,
+            max_queue: MAX_QUEUE,
+            per_provider: false,
+            gates: Arc::new(Table::new(MAX_PROVIDERS)),
+        }
+    }
+
+    /// At most `limit` calls in flight to each provider of a failover layer above, or else to
+    /// each origin.
+    pub fn per_provider(limit: usize) -> Self {
+        Self {
+            per_provider: true,
+            ..Self::new(limit)
+        }
+    }
+
+    /// How many calls may wait for a slot; 131,072 by default. The next is refused with a 503,
+    /// unless it can take the place of a less urgent one.
+    pub fn max_queue(mut self, calls: usize) -> Self {
+        self.max_queue = calls;
+        self
+    }
+
+    /// How many calls hold a slot now.
+    pub fn in_flight(&self) -> usize {
+        let gates = self.gates.values();
+        gates
+            .iter()
+            .map(|gate| gate.inspect(|slots| self.limit - slots.free))
+            .sum()
+    }
+
+    /// How many calls are waiting for one.
+    pub fn waiting(&self) -> usize {
+        self.gates.values().iter().map(|gate| gate.waiting()).sum()
+    }
+
+    fn gate(&self, request: &Outgoing) -> Option<Arc<Gate<Slots>>> {
+        let key = match self.per_provider {
+            true => fingerprint(|hasher| {
+                request.leg.provider.hash(hasher);
+                hash_origin(&request.head.uri, hasher);
+            }),
+            false => 0,
+        };
+        let slots = Slots { free: self.limit };
+        (self.gates).get_or_insert(key, request.started, || Gate::new(slots, self.max_queue))
+    }
+}
+
+impl Step for ConcurrencyLimitLayer {
+    async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
+        let Some(gate) = self.gate(request) else {
+            return Refusal::because(Reason::Overloaded, "Too many providers are in use.").into();
+        };
+        // Under an overall limit another provider has no more room than this one.
+        let impatient = request.leg.impatient && self.per_provider;
+        let permit = match gate.enter_as(request, (), impatient).await {
+            Ok(permit) => permit,
+            Err(refusal) => return refusal.into(),
+        };
+        let mut outcome = next.send(request).await;
+        if outcome.is_live_stream() {
+            outcome.on_end(move |_| drop(permit));
+        }
+        outcome
+    }
+}
+
+impl fmt::Debug for ConcurrencyLimitLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ConcurrencyLimitLayer")
+            .field("limit", &self.limit)
+            .field("per_provider", &self.per_provider)
+            .field("max_queue", &self.max_queue)
+            .finish_non_exhaustive()
+    }
+}
