@@ -1,6 +1,7 @@
 //! Tower middleware for programs that call rate-limited HTTP APIs.
 
 pub mod advice;
+pub mod budget;
 pub mod concurrency;
 pub mod reading;
 pub mod retry;
@@ -25,6 +26,7 @@ mod transport;
 
 pub use advice::{Advice, tool_result};
 pub use body::{Body, BodyError};
+pub use budget::BudgetLayer;
 pub use call::{CallOptions, Freshness};
 pub use concurrency::{ConcurrencyLimit, ConcurrencyLimitLayer};
 pub use ledger::{Budget, BudgetLimits, Spending};

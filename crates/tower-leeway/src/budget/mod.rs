@@ -1,0 +1,195 @@
+//! Caps what one agent run spends, in calls, tokens and money.
+//!
+//! A call counts once however often it is sent. Tokens and money are reserved before each attempt,
+//! from the size of the request and its `max_tokens`, and settled from the usage in the reply. Where
+//! a reply gives no usage, or never comes, the estimate stands. Cache hits and 4xx rejections are
+//! free. A call that does not fit is refused with a 429 that tells the model to stop; one that fits
+//! only once others have settled waits for them.
+//!
+//! A run is named by a [`Budget`] in the call's options, by a scope around a future:
+//!
+//! ```
+//! use tower::{Layer, ServiceExt, service_fn};
+//! use tower_leeway::{Body, Budget, BudgetLayer};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), std::convert::Infallible> {
+//! # let client = service_fn(|_| async { Ok(http::Response::new(Body::empty())) });
+//! let service = BudgetLayer::new().layer(client);
+//!
+//! let budget = Budget::calls(25);
+//! let agent = async {
+//!     loop {
+//!         let response = service.clone().oneshot(http::Request::new(Body::empty())).await?;
+//!         if response.status() == 429 {
+//!             return Ok(());
+//!         }
+//!     }
+//! };
+//! budget.scope(agent).await?;
+//! assert_eq!(budget.spent().calls, 25);
+//! # Ok(()) }
+//! ```
+//!
+//! or, with [`BudgetLayer::per_run`], by the `x-run-id` header.
+
+mod tab;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::advice::Reason;
+use crate::call::Settings;
+use crate::identity::fingerprint;
+use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
+use crate::table::Table;
+use crate::{Budget, BudgetLimits, Price};
+use tab::Tab;
+
+/// How many named runs are remembered. A run beyond them is refused: forgetting one that is still
+/// going would hand it a new budget.
+const MAX_RUNS: usize = 262_144;
+const RUN_LIFETIME: Duration = Duration::from_secs(3600);
+
+/// Applies [`Budgeted`]. Clones, and every service made from them, share the budgets.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct BudgetLayer {
+    pub(crate) settings: Settings,
+    overall: Option<Budget>,
+    runs: Option<Runs>,
+    prices: HashMap<String, Arc<Price>>,
+    default_price: Option<Arc<Price>>,
+}
+
+#[derive(Clone)]
+struct Runs {
+    limits: BudgetLimits,
+    budgets: Arc<Table<u64, Budget>>,
+}
+
+impl Runs {
+    fn key(name: &[u8]) -> u64 {
+        fingerprint(|hasher| name.hash(hasher))
+    }
+}
+
+service! {
+    /// Caps what one agent run spends. See the [module](self).
+    Budgeted for BudgetLayer, replays
+}
+
+impl BudgetLayer {
+    /// Enforces the [`Budget`] that a call's options or scope give. Other calls pass freely.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Also charges every call to `budget`.
+    pub fn overall(mut self, budget: Budget) -> Self {
+        self.overall = Some(budget);
+        self
+    }
+
+    /// Also gives these limits to each run named by the `x-run-id` header or by
+    /// [`CallOptions::run`](crate::CallOptions::run). A run is forgotten after an hour with no call.
+    pub fn per_run(self, limits: BudgetLimits) -> Self {
+        self.per_run_for(limits, RUN_LIFETIME)
+    }
+
+    /// As [`per_run`](Self::per_run), with a run forgotten after `idle` with no call.
+    pub fn per_run_for(mut self, limits: BudgetLimits, idle: Duration) -> Self {
+        let budgets = Arc::new(Table::expiring(MAX_RUNS, idle));
+        self.runs = Some(Runs { limits, budgets });
+        self
+    }
+
+    /// The price of the model with exactly this name. A provider's own price comes first.
+    pub fn price(mut self, model: impl Into<String>, price: Price) -> Self {
+        self.prices.insert(model.into(), Arc::new(price));
+        self
+    }
+
+    /// The price of any call that no other price covers.
+    pub fn default_price(mut self, price: Price) -> Self {
+        self.default_price = Some(Arc::new(price));
+        self
+    }
+
+    /// The budget of a named run that has made a call.
+    pub fn run_budget(&self, name: &str) -> Option<Budget> {
+        let budget = self
+            .runs
+            .as_ref()?
+            .budgets
+            .get(&Runs::key(name.as_bytes()))?;
+        Some(Budget::clone(&budget))
+    }
+
+    fn price_of(&self, request: &Outgoing) -> Option<Arc<Price>> {
+        let listed = || self.prices.get(request.model()?);
+        let listed = (!self.prices.is_empty()).then(listed).flatten();
+        listed.or(self.default_price.as_ref()).cloned()
+    }
+
+    /// Every budget that the call is charged to, as one.
+    fn budget_of(&self, request: &Outgoing) -> Result<Option<Budget>, Refusal> {
+        let given = Budget::nest(request.options().budget.clone(), self.overall.as_ref());
+        let Some((runs, name)) = self
+            .runs
+            .as_ref()
+            .and_then(|runs| Some((runs, request.run_name()?)))
+        else {
+            return Ok(given);
+        };
+        let named = (runs.budgets)
+            .get_or_insert(Runs::key(name), request.started, || {
+                Budget::new(runs.limits)
+            })
+            .ok_or(Refusal::because(
+                Reason::Overloaded,
+                "Too many runs are open.",
+            ))?;
+        Ok(Budget::nest(given, Some(&named)))
+    }
+}
+
+impl Step for BudgetLayer {
+    async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
+        if request.leg.price.is_none() {
+            request.leg.price = self.price_of(request);
+        }
+        let tab = match self.budget_of(request) {
+            Ok(None) => None,
+            // Boxed, so that calls with no budget do not carry it.
+            Ok(Some(budget)) => match Box::pin(Tab::open(budget, request)).await {
+                Ok(tab) => Some(tab),
+                Err(refusal) => return refusal.into(),
+            },
+            Err(refusal) => return refusal.into(),
+        };
+        let mut outcome = next.send(request).await;
+        if let Some(reply) = tab.and_then(|mut tab| tab.close())
+            && request.is_billed_by_usage()
+        {
+            outcome.on_end(move |usage| reply.settle(usage));
+        }
+        outcome
+    }
+}
+
+impl fmt::Debug for BudgetLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BudgetLayer")
+            .field("overall", &self.overall)
+            .field("per_run", &self.runs.as_ref().map(|runs| runs.limits))
+            .field("prices", &self.prices)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+//! One pass of a call through a budget: reserved on the way down, settled on the way up.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use crate::advice::Reason;
+use crate::call::Call;
+use crate::ledger::Shortfall;
+use crate::report::Fate;
+use crate::step::{Outgoing, Refusal};
+use crate::tokens::Usage;
+use crate::{Budget, Money, Price, Spending};
+
+pub(super) struct Tab {
+    budget: Budget,
+    /// `None` once closed.
+    reserved: Option<Spending>,
+    call: Call,
+    /// The attempts of this pass are those to this provider from this index on.
+    provider: Option<Arc<str>>,
+    first_attempt: usize,
+    expected: Usage,
+    price: Option<Arc<Price>>,
+}
+
+/// The part of a reservation that waits for a reply's usage. Dropped, it stands as the cost.
+pub(super) struct PendingReply {
+    budget: Budget,
+    reserved: Spending,
+    cost: Spending,
+    price: Option<Arc<Price>>,
+}
+
+fn spending(usage: Usage, price: Option<&Price>) -> Spending {
+    Spending {
+        calls: 0,
+        tokens: usage.total(),
+        money: price.map_or(Money::ZERO, |price| price.cost(usage)),
+    }
+}
+
+impl Tab {
+    pub(super) async fn open(budget: Budget, request: &Outgoing) -> Result<Box<Self>, Refusal> {
+        let (certain, expected) = request.expected_usage();
+        let price = request.leg.price.clone();
+        if price.is_none()
+            && expected.total() > 0
+            && budget.limits().any(|limits| limits.money.is_some())
+        {
+            let cause = "The run has a money budget, and no price is set for this model.";
+            return Err(Refusal::because(Reason::BadRequest, cause));
+        }
+        let calls = u64::from(!request.call.record().counted_in.contains(&budget.id()));
+        let [needed, wanted] = [certain, expected].map(|usage| Spending {
+            calls,
+            ..spending(usage, price.as_deref())
+        });
+        reserve(&budget, request, needed, wanted).await?;
+        Ok(Box::new(Self {
+            budget,
+            reserved: Some(wanted),
+            call: request.call.clone(),
+            provider: request.leg.provider.clone(),
+            first_attempt: request.call.record().attempts.len(),
+            expected,
+            price,
+        }))
+    }
+
+    /// Settles what the attempt chain shows, and hands over what depends on the reply's body.
+    pub(super) fn close(&mut self) -> Option<PendingReply> {
+        let reserved = self.reserved.take()?;
+        let (mut cost, mut served, mut counts) = (Spending::default(), None, false);
+        let mut record = self.call.record();
+        for attempt in &record.attempts[self.first_attempt..] {
+            if self.provider.is_some() && attempt.provider != self.provider {
+                continue;
+            }
+            let price = attempt.price.as_ref().or(self.price.as_ref());
+            counts |= attempt.fate.may_have_acted();
+            if matches!(attempt.fate, Fate::Unknown | Fate::Served) {
+                // Only the last reply has a body still to come.
+                let earlier = served.take().map(|(estimate, _)| estimate);
+                cost = cost.plus(earlier.unwrap_or_default());
+                let estimate = spending(
+                    attempt.usage.unwrap_or(self.expected),
+                    price.map(|price| &**price),
+                );
+                match attempt.fate {
+                    Fate::Served => served = Some((estimate, price.cloned())),
+                    _ => cost = cost.plus(estimate),
+                }
+            }
+        }
+        if counts && !record.counted_in.contains(&self.budget.id()) {
+            record.counted_in.push(self.budget.id());
+            cost.calls = 1;
+        }
+        drop(record);
+        let Some((estimate, price)) = served else {
+            self.budget.settle(reserved, cost);
+            return None;
+        };
+        let call = Spending {
+            calls: reserved.calls,
+            ..Spending::default()
+        };
+        self.budget.settle(call, cost);
+        Some(PendingReply {
+            budget: self.budget.clone(),
+            reserved: Spending {
+                calls: 0,
+                ..reserved
+            },
+            cost: estimate,
+            price,
+        })
+    }
+}
+
+impl Drop for Tab {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl PendingReply {
+    pub(super) fn settle(mut self, usage: Option<Usage>) {
+        if let Some(usage) = usage {
+            self.cost = spending(usage, self.price.as_deref());
+        }
+    }
+}
+
+impl Drop for PendingReply {
+    fn drop(&mut self) {
+        self.budget.settle(self.reserved, self.cost);
+    }
+}
+
+async fn reserve(
+    budget: &Budget,
+    request: &Outgoing,
+    needed: Spending,
+    wanted: Spending,
+) -> Result<(), Refusal> {
+    let mut turn = None;
+    loop {
+        let busy = match budget.reserve(needed, wanted) {
+            Ok(()) => return Ok(()),
+            Err(Shortfall::Reserved(busy)) => busy,
+            Err(Shortfall::Spent) => return Err(Refusal::new(Reason::BudgetSpent)),
+            Err(Shortfall::TooLarge) => {
+                let cause = "What is left does not cover this request with its longest reply.";
+                return Err(Refusal::because(Reason::BudgetSpent, cause));
+            }
+        };
+        let held_up = || {
+            Refusal::because(
+                Reason::Overloaded,
+                "Calls in flight hold the rest of the budget.",
+            )
+        };
+        if turn
+            .as_ref()
+            .is_none_or(|(account, _)| *account != busy.id())
+        {
+            drop(turn.take());
+            let permit = busy.turnstile().enter_as(request, (), false).await;
+            turn = Some((busy.id(), permit.map_err(|_| held_up())?));
+        } else if request.fails_fast()
+            || request
+                .wait("budget", pin!(busy.settlement()))
+                .await
+                .is_none()
+        {
+            return Err(held_up());
+        }
+    }
+}
