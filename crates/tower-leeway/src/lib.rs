@@ -2,6 +2,8 @@
 
 pub mod advice;
 pub mod budget;
+#[cfg(feature = "cache")]
+pub mod cache;
 pub mod concurrency;
 pub mod reading;
 pub mod retry;
@@ -27,6 +29,8 @@ mod transport;
 pub use advice::{Advice, tool_result};
 pub use body::{Body, BodyError};
 pub use budget::BudgetLayer;
+#[cfg(feature = "cache")]
+pub use cache::DedupeCacheLayer;
 pub use call::{CallOptions, Freshness};
 pub use concurrency::{ConcurrencyLimit, ConcurrencyLimitLayer};
 pub use ledger::{Budget, BudgetLimits, Spending};

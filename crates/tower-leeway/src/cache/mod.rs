@@ -1,0 +1,224 @@
+//! Makes one upstream call for identical requests in flight, and keeps replies for a while.
+//!
+//! Two requests are identical when their method, URI, body and headers all are, apart from a few
+//! such as trace ids. Credentials are part of that, so nothing is ever shared across them.
+//!
+//! | Request | Shared in flight | Kept |
+//! |---|---|---|
+//! | GET or HEAD | yes | as long as `Cache-Control` or `Expires` says, or as you set; otherwise not, so polling sees changes |
+//! | GET or POST with [`Profile::Search`](crate::Profile::Search) | yes | 5 minutes |
+//! | A prompt, or another repeatable POST | only by [`route`](DedupeCacheLayer::route) or [`Freshness::MaxAge`](crate::Freshness::MaxAge) | that long |
+//! | Any other | no | no, and it drops what is kept for its path |
+//!
+//! A provider's `Cache-Control` can always shorten a lifetime. Failures and streams are never kept.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower::ServiceBuilder;
+//! use tower_leeway::{DedupeCacheLayer, Profile};
+//!
+//! # let client = ();
+//! let cache = DedupeCacheLayer::new()
+//!     .profile(Profile::Search)
+//!     .route("/v1/news", Duration::from_secs(30));
+//! let service = ServiceBuilder::new().layer(cache.clone()).service(client);
+//!
+//! cache.invalidate(&"https://api.example.com/v1/news".parse()?);
+//! # Ok::<_, http::Error>(())
+//! ```
+
+mod flight;
+mod key;
+mod policy;
+mod store;
+
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Uri;
+use tokio::time::Instant;
+
+use crate::advice::Reason;
+use crate::call::Settings;
+use crate::clock::{after, before};
+use crate::step::{Next, Outcome, Outgoing, Refusal, Reply, Step, service};
+use crate::{Source, Verdict};
+use flight::{Flights, Landing, Lead, Role};
+use key::Key;
+use policy::{Lifetimes, Plan, Terms};
+use store::{Snapshot, Store};
+
+const MAX_BYTES: u64 = 64 << 20;
+/// A body that takes longer than this is a feed or a download, and is passed on unshared.
+const BODY_TIME: Duration = Duration::from_secs(2);
+
+/// Applies [`DedupeCache`]. Clones, and every service made from them, share the cache.
+#[derive(Clone)]
+#[must_use]
+pub struct DedupeCacheLayer {
+    pub(crate) settings: Settings,
+    lifetimes: Lifetimes,
+    store: Arc<Store>,
+    flights: Arc<Flights>,
+}
+
+service! {
+    /// Merges identical requests and caches their replies. See the [module](self).
+    DedupeCache for DedupeCacheLayer, replays
+}
+
+impl DedupeCacheLayer {
+    /// A cache of 64 MiB.
+    pub fn new() -> Self {
+        Self::with_capacity(MAX_BYTES)
+    }
+
+    /// A cache of so many bytes. The least recently used reply goes first, and none that is larger
+    /// than an eighth of the cache is kept.
+    pub fn with_capacity(bytes: u64) -> Self {
+        Self {
+            settings: Settings::default(),
+            lifetimes: Lifetimes::default(),
+            store: Arc::new(Store::new(bytes)),
+            flights: Arc::default(),
+        }
+    }
+
+    /// Keeps replies this long, even where the provider gives no lifetime.
+    pub fn ttl(mut self, lifetime: Duration) -> Self {
+        self.lifetimes.general = Some(lifetime);
+        self
+    }
+
+    /// The same for paths that start with `prefix`; the longest prefix wins. It also opts the
+    /// repeatable POSTs there in, such as embeddings.
+    pub fn route(mut self, prefix: impl Into<String>, lifetime: Duration) -> Self {
+        self.lifetimes.routes.push((prefix.into(), lifetime));
+        self
+    }
+
+    /// Drops what is kept for this origin and path, under any query or credential.
+    pub fn invalidate(&self, uri: &Uri) {
+        self.store.invalidate(uri);
+    }
+
+    /// Drops everything.
+    pub fn clear(&self) {
+        self.store.clear();
+    }
+
+    /// Answers from the store or from an identical call, or else makes this call the leader.
+    async fn find<E>(
+        &self,
+        request: &Outgoing,
+        terms: &Terms,
+    ) -> Result<Outcome<E>, Option<Lead<'_>>> {
+        loop {
+            let key = Key::of(request, self.store.version(&request.head.uri));
+            let landings = self.flights.landings();
+            let stored = || self.store.get(&key, terms.max_age?);
+            if let Some(hit) = stored() {
+                return Ok(hit);
+            }
+            let landing = match self
+                .flights
+                .join(key, request.priority(), terms.max_age.is_none())
+            {
+                // The leader may have landed between the two look-ups.
+                Role::Lead(lead) if self.flights.landings() != landings => {
+                    return stored().ok_or(Some(lead));
+                }
+                Role::Lead(lead) => return Err(Some(lead)),
+                Role::Alone => return Err(None),
+                Role::Follow(follow) => before(request.deadline(), pin!(follow.landing())).await,
+            };
+            match landing {
+                None => return Ok(Refusal::deadline().into()),
+                Some(Landing::Reply(snapshot)) => return Ok(snapshot.outcome(Source::Shared)),
+                Some(Landing::Unreachable) => return Ok(Refusal::new(Reason::ProviderDown).into()),
+                Some(Landing::Unshareable) => return Err(None),
+                Some(Landing::Abandoned) => {}
+            }
+        }
+    }
+
+    /// Stores the leader's reply, and says what its followers get.
+    async fn share<E>(
+        &self,
+        request: &Outgoing,
+        terms: &Terms,
+        lead: &Lead<'_>,
+        outcome: &mut Outcome<E>,
+    ) -> Landing {
+        let succeeded = outcome.finding.verdict() == Verdict::Success;
+        // A failure that the leader's own limits brought about says nothing about the others.
+        if !succeeded && request.has_own_limits() {
+            return Landing::Abandoned;
+        }
+        let response = match &mut outcome.reply {
+            Reply::Response(response) => response,
+            Reply::Error(_) => return Landing::Unreachable,
+            Reply::Refused => return Landing::Abandoned,
+        };
+        let Some(lifetime) = policy::lifetime(response, terms) else {
+            return Landing::Unshareable;
+        };
+        let keep = succeeded && !lifetime.is_zero();
+        if !keep && !lead.has_followers() {
+            return Landing::Abandoned;
+        }
+        if succeeded && response.body().is_open() {
+            let limit = after(Instant::now(), BODY_TIME).min(request.deadline());
+            response
+                .body_mut()
+                .read_ahead(store::MAX_SHARED_BYTES, limit, |_, _| false)
+                .await;
+        }
+        let Some(snapshot) = Snapshot::of(response, &outcome.finding) else {
+            return Landing::Unshareable;
+        };
+        if keep && lead.is_current() {
+            self.store.put(lead.key, snapshot.clone(), lifetime);
+        }
+        Landing::Reply(snapshot)
+    }
+}
+
+impl Default for DedupeCacheLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Step for DedupeCacheLayer {
+    async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
+        let (mut leading, mut _writing) = (None, None);
+        match policy::plan(request, &self.lifetimes) {
+            Plan::Pass => {}
+            Plan::Write => _writing = Some(self.store.write(&request.head.uri)),
+            Plan::Share(terms) => match self.find(request, &terms).await {
+                Ok(outcome) => return outcome,
+                Err(lead) => leading = lead.map(|lead| (lead, terms)),
+            },
+        }
+        let mut outcome = next.send(request).await;
+        if let Some((lead, terms)) = leading {
+            let landing = self.share(request, &terms, &lead, &mut outcome).await;
+            lead.land(landing);
+        }
+        outcome
+    }
+}
+
+impl fmt::Debug for DedupeCacheLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DedupeCacheLayer")
+            .field("lifetimes", &self.lifetimes)
+            .finish_non_exhaustive()
+    }
+}
