@@ -5,6 +5,7 @@ pub mod budget;
 #[cfg(feature = "cache")]
 pub mod cache;
 pub mod concurrency;
+pub mod failover;
 pub mod reading;
 pub mod retry;
 pub mod tokens;
@@ -33,6 +34,7 @@ pub use budget::BudgetLayer;
 pub use cache::DedupeCacheLayer;
 pub use call::{CallOptions, Freshness};
 pub use concurrency::{ConcurrencyLimit, ConcurrencyLimitLayer};
+pub use failover::{Provider, ProviderFailoverLayer};
 pub use ledger::{Budget, BudgetLimits, Spending};
 pub use money::{InvalidMoney, Money, Price};
 pub use priority::Priority;

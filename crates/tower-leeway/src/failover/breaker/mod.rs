@@ -1,0 +1,236 @@
+//! A provider's health: whether it fails, as opposed to whether it has room.
+
+mod evidence;
+mod policy;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::Instant;
+
+use crate::Verdict;
+use crate::advice::Reason;
+use crate::clock::{after, doubled};
+use crate::gate::{Blocked, Capacity, Gate, MAX_QUEUE, Permit};
+use crate::step::Finding;
+use evidence::Evidence;
+pub use policy::BreakerPolicy;
+
+/// How many probes may be out at once.
+const PROBES: u32 = 3;
+/// A probe that is unanswered for this long makes way for another.
+const PROBE_PATIENCE: Duration = Duration::from_secs(5);
+/// After closing, the calls let through double at this interval, so that the backlog does not
+/// knock the provider over again.
+const RAMP_STEP: Duration = Duration::from_millis(200);
+const RAMP_STEPS: u32 = 10;
+const RAMP_START: u32 = 8;
+
+/// Whether a breaker lets calls through.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BreakerState {
+    /// All of them.
+    Closed,
+    /// None.
+    Open,
+    /// A few probes.
+    HalfOpen,
+}
+
+/// One breaker, as it stands.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Health {
+    /// The provider's name, or the origin's host.
+    pub provider: String,
+    /// Whether calls get through.
+    pub state: BreakerState,
+    /// How often it has opened.
+    pub trips: u64,
+}
+
+pub(super) struct Breaker {
+    name: Arc<str>,
+    phase: Phase,
+    /// Moves on with each opening and closing. A result from an earlier one says nothing of now.
+    epoch: u64,
+    trips: u64,
+    /// Openings since the provider was last well for a good while.
+    relapses: u32,
+    evidence: Evidence,
+}
+
+enum Phase {
+    Closed {
+        since: Option<Instant>,
+        admitted: u32,
+    },
+    /// Half-open from `until` on.
+    Open {
+        until: Instant,
+        probes: u32,
+        last_probe: Instant,
+    },
+}
+
+pub(super) struct Pass {
+    epoch: u64,
+    number: u64,
+}
+
+impl Breaker {
+    pub(super) fn gate(name: Arc<str>) -> Gate<Self> {
+        let breaker = Self {
+            name,
+            phase: Phase::Closed {
+                since: None,
+                admitted: 0,
+            },
+            epoch: 0,
+            trips: 0,
+            relapses: 0,
+            evidence: Evidence::default(),
+        };
+        Gate::new(breaker, MAX_QUEUE)
+    }
+
+    pub(super) fn health(&self, now: Instant) -> Health {
+        Health {
+            provider: self.name.to_string(),
+            state: match self.phase {
+                Phase::Closed { .. } => BreakerState::Closed,
+                Phase::Open { until, .. } if now < until => BreakerState::Open,
+                Phase::Open { .. } => BreakerState::HalfOpen,
+            },
+            trips: self.trips,
+        }
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.relapses = 0;
+        self.enter(Phase::Closed {
+            since: None,
+            admitted: 0,
+        });
+    }
+
+    fn record(&mut self, now: Instant, pass: &Pass, failed: bool, policy: &BreakerPolicy) {
+        if pass.epoch != self.epoch {
+            return;
+        }
+        match self.phase {
+            Phase::Closed { since, .. } => {
+                if let Some(cause) = self.evidence.add(now, pass.number, failed, policy) {
+                    if since.is_none_or(|since| now.duration_since(since) > policy.max_cool_down) {
+                        self.relapses = 0;
+                    }
+                    self.open(now, cause, policy);
+                }
+            }
+            Phase::Open { .. } if failed => self.open(now, "a probe failed", policy),
+            Phase::Open { .. } => {
+                tracing::info!(
+                    provider = &*self.name,
+                    cause = "a probe succeeded",
+                    "breaker closed"
+                );
+                self.enter(Phase::Closed {
+                    since: Some(now),
+                    admitted: 0,
+                });
+            }
+        }
+    }
+
+    fn open(&mut self, now: Instant, cause: &'static str, policy: &BreakerPolicy) {
+        let cool_down = doubled(policy.first_cool_down, self.relapses, policy.max_cool_down);
+        tracing::warn!(provider = &*self.name, cause, ?cool_down, "breaker opened");
+        self.trips += 1;
+        self.relapses = self.relapses.saturating_add(1);
+        self.enter(Phase::Open {
+            until: after(now, cool_down),
+            probes: 0,
+            last_probe: now,
+        });
+    }
+
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.epoch += 1;
+        self.evidence = Evidence::default();
+    }
+}
+
+impl Capacity for Breaker {
+    type Demand = ();
+    type Ticket = Pass;
+
+    const NAME: &'static str = "breaker";
+
+    fn check(&mut self, now: Instant, (): &()) -> Result<(), Blocked> {
+        let recheck_at = match self.phase {
+            Phase::Closed { since: None, .. } => return Ok(()),
+            Phase::Closed {
+                since: Some(since),
+                admitted,
+            } => {
+                let steps_needed = (admitted / RAMP_START)
+                    .checked_ilog2()
+                    .map_or(0, |log| log + 1);
+                since + RAMP_STEP * steps_needed.min(RAMP_STEPS)
+            }
+            Phase::Open { until, .. } if now < until => {
+                return Err(Blocked::until(Reason::ProviderDown, until));
+            }
+            Phase::Open { probes, .. } if probes < PROBES => return Ok(()),
+            Phase::Open { last_probe, .. } => last_probe + PROBE_PATIENCE,
+        };
+        if now >= recheck_at {
+            return Ok(());
+        }
+        Err(Blocked {
+            recheck_at: Some(recheck_at),
+            ..Blocked::new(Reason::ProviderDown)
+        })
+    }
+
+    fn take(&mut self, now: Instant, (): &()) -> Pass {
+        match &mut self.phase {
+            Phase::Closed { admitted, .. } => *admitted = admitted.saturating_add(1),
+            Phase::Open {
+                probes, last_probe, ..
+            } => (*probes, *last_probe) = (PROBES.min(*probes + 1), now),
+        }
+        Pass {
+            epoch: self.epoch,
+            number: self.evidence.begin(),
+        }
+    }
+
+    fn release(&mut self, _: Instant, pass: Pass) {
+        if pass.epoch == self.epoch {
+            let (Phase::Closed { admitted: out, .. } | Phase::Open { probes: out, .. }) =
+                &mut self.phase;
+            *out = out.saturating_sub(1);
+            self.evidence.discard(pass.number);
+        }
+    }
+}
+
+/// Tells the breaker how the attempt that it let through went.
+pub(super) fn report(pass: Permit<Breaker>, finding: &Finding, policy: &BreakerPolicy) {
+    let failed = match finding.verdict() {
+        Verdict::Success if finding.was_sent() => false,
+        Verdict::Transient if finding.was_sent() && !finding.hurried => true,
+        _ => return,
+    };
+    let now = Instant::now();
+    pass.redeem(now, |breaker, pass| {
+        breaker.record(now, &pass, failed, policy)
+    });
+}

@@ -1,0 +1,72 @@
+use std::time::Duration;
+
+/// When a breaker opens, and for how long.
+///
+/// 5xx, timeouts and connection errors are failures. A 429 or a bad request is neither failure nor
+/// success. An open breaker skips its provider for a cool-down and then lets three probes through:
+/// one success closes it, and one failure opens it for twice as long.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_leeway::failover::BreakerPolicy;
+///
+/// let policy = BreakerPolicy::new().failures_in_a_row(10).error_rate(50, 100, Duration::from_secs(60));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct BreakerPolicy {
+    pub(super) streak: u32,
+    pub(super) percent: u32,
+    pub(super) min_sample: u32,
+    pub(super) window: Duration,
+    pub(super) first_cool_down: Duration,
+    pub(super) max_cool_down: Duration,
+}
+
+impl BreakerPolicy {
+    /// Opens on five failures in a row, or above 30% of at least 20 calls in five minutes, for 1 s
+    /// at first and 60 s at most.
+    pub fn new() -> Self {
+        Self {
+            streak: 5,
+            percent: 30,
+            min_sample: 20,
+            window: Duration::from_secs(300),
+            first_cool_down: Duration::from_secs(1),
+            max_cool_down: Duration::from_secs(60),
+        }
+    }
+
+    /// Never opens.
+    pub fn off() -> Self {
+        Self {
+            streak: u32::MAX,
+            percent: 100,
+            ..Self::new()
+        }
+    }
+
+    /// Opens on this many failures in a row, in order of sending.
+    pub fn failures_in_a_row(mut self, failures: u32) -> Self {
+        self.streak = failures;
+        self
+    }
+
+    /// Opens when more than `percent` of at least `min_sample` calls in `window` have failed.
+    pub fn error_rate(mut self, percent: u32, min_sample: u32, window: Duration) -> Self {
+        (self.percent, self.min_sample, self.window) = (percent, min_sample, window);
+        self
+    }
+
+    /// Stays open for `first`, and twice as long after each relapse, up to `max`.
+    pub fn cool_down(mut self, first: Duration, max: Duration) -> Self {
+        (self.first_cool_down, self.max_cool_down) = (first, max);
+        self
+    }
+}
+
+impl Default for BreakerPolicy {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,145 @@
+//! The order in which a call tries the providers.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde::{Deserialize, Serialize};
+use smallvec::{SmallVec, smallvec};
+
+use super::ProviderFailoverLayer;
+use super::member::Member;
+use super::rewrite::model_at;
+use crate::identity::fingerprint;
+use crate::step::{Outgoing, Repeat};
+use crate::{Profile, Verdict, endpoint};
+
+/// The least share of the best provider's traffic that any other gets, so that its figures stay new.
+const WARM_SHARE: f64 = 0.02;
+
+pub(super) type Order = SmallVec<[usize; 6]>;
+
+/// How to choose among providers. Under each, one that has no room or is down is skipped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Strategy {
+    /// The first in the list, with what it has no room for spilling to the next.
+    #[default]
+    Ordered,
+    /// In proportion to the quota that each reports as left, so that every fallback is warm.
+    Headroom,
+    /// In proportion to [`Provider::weight`](super::Provider::weight).
+    Weighted,
+    /// By [`Provider::price`](super::Provider::price) for this request. Those with none come last.
+    Cheapest,
+}
+
+impl Strategy {
+    fn order(self, members: &[Member], request: &Outgoing) -> Order {
+        let mut order: Order = (0..members.len()).collect();
+        match self {
+            Self::Ordered => {}
+            Self::Weighted => shuffle(&mut order, |index| members[index].provider.weight.into()),
+            Self::Headroom => {
+                let most = members
+                    .iter()
+                    .filter_map(Member::headroom)
+                    .max()
+                    .unwrap_or(0)
+                    .max(1) as f64;
+                let share = |index: usize| {
+                    members[index]
+                        .headroom()
+                        .map_or(1.0, |calls| calls as f64 / most)
+                };
+                shuffle(&mut order, |index| share(index).max(WARM_SHARE));
+            }
+            Self::Cheapest => {
+                let (_, usage) = request.expected_usage();
+                let cost = |index: usize| Some(members[index].provider.price.as_ref()?.cost(usage));
+                order.sort_by_key(|&index| (cost(index).is_none(), cost(index)));
+            }
+        }
+        order
+    }
+}
+
+/// A random order in which each comes first in proportion to its weight.
+fn shuffle(order: &mut Order, weight: impl Fn(usize) -> f64) {
+    // Of exponential draws, the least falls to each with a chance in proportion to its rate.
+    let draws: SmallVec<[f64; 6]> = (order.iter())
+        .map(|&index| (f64::MIN_POSITIVE - (1.0 - fastrand::f64()).ln()) / weight(index))
+        .collect();
+    order.sort_by(|&one, &other| draws[one].total_cmp(&draws[other]));
+}
+
+/// The provider that last served calls with one affinity key.
+pub(super) struct Affinity(Arc<AtomicUsize>);
+
+impl Affinity {
+    pub(super) fn move_to(&self, index: usize) {
+        self.0.store(index, Ordering::Relaxed);
+    }
+}
+
+impl ProviderFailoverLayer {
+    /// The providers that may serve `request`, best first.
+    pub(super) fn choose(&self, request: &Outgoing, home: usize) -> (Order, Option<Affinity>) {
+        if self.members.len() == 1 {
+            return (smallvec![home], None);
+        }
+        let mut order = self.strategy.order(&self.members, request);
+        let is_bound = is_bound(request);
+        let affinity = request.options().affinity.as_ref().and_then(|key| {
+            let first = || AtomicUsize::new(if is_bound { home } else { order[0] });
+            let key = fingerprint(|hasher| key.hash(hasher));
+            self.affinities
+                .get_or_insert(key, request.started, first)
+                .map(Affinity)
+        });
+        let usual = affinity
+            .as_ref()
+            .map(|affinity| affinity.0.load(Ordering::Relaxed));
+        // A body that can be sent only once cannot try one provider and then another.
+        if is_bound || request.body.is_none() {
+            return (smallvec![usual.unwrap_or(home)], affinity);
+        }
+        if endpoint::is_embedding(request.head.uri.path()) {
+            let provider = |index: usize| &self.members[index].provider;
+            order.retain(|index| {
+                *index == home
+                    || provider(*index).model.is_none()
+                    || model_at(request, provider(*index)).is_some()
+            });
+        }
+        let record = request.call.record();
+        let tried = |index: usize| {
+            let name = Some(&self.members[index].provider.name);
+            record
+                .attempts
+                .iter()
+                .filter(move |attempt| attempt.provider.as_ref() == name && attempt.was_sent())
+        };
+        let acted = order
+            .iter()
+            .copied()
+            .find(|&index| tried(index).any(|attempt| attempt.fate.may_have_acted()));
+        if let Some(index) = acted.filter(|_| request.repeat() != Repeat::Anywhere) {
+            return (smallvec![index], affinity);
+        }
+        let failures = |index| {
+            tried(index)
+                .filter(|attempt| attempt.verdict != Verdict::RateLimited)
+                .count()
+        };
+        order.sort_by_key(|&index| (failures(index), Some(index) != usual));
+        (order, affinity)
+    }
+}
+
+/// Whether the request makes sense at only one provider, which holds what it refers to.
+fn is_bound(request: &Outgoing) -> bool {
+    let about_stored_things = request.profile() == Profile::Llm && !request.is_inference();
+    about_stored_things || request.facts().bound_to_provider
+}

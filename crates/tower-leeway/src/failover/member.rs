@@ -1,0 +1,105 @@
+//! A provider with what has been learned of it, and one attempt on it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::adapter::adapt_reply;
+use super::breaker::{self, Breaker};
+use super::standing::Standings;
+use super::{BreakerPolicy, Provider};
+use crate::Verdict;
+use crate::gate::Gate;
+use crate::reading::Unit;
+use crate::step::{Next, Outcome, Outgoing, Refusal};
+
+/// The size of a call whose reply has not said.
+const USUAL_TOKENS: u64 = 1000;
+
+pub(super) struct Member {
+    pub(super) provider: Provider,
+    pub(super) breaker: Arc<Gate<Breaker>>,
+    pub(super) standings: Standings,
+    /// How many calls like the last one its quotas had room for.
+    headroom: Mutex<Option<u64>>,
+}
+
+impl Member {
+    pub(super) fn new(provider: Provider) -> Self {
+        Self {
+            breaker: Arc::new(Breaker::gate(provider.name.clone())),
+            standings: Standings::new(),
+            headroom: Mutex::new(None),
+            provider,
+        }
+    }
+
+    pub(super) fn headroom(&self) -> Option<u64> {
+        *self.headroom.lock()
+    }
+
+    /// Sends a request that has been rewritten for this provider, unless it is known to be no use.
+    pub(super) async fn attempt<N: Next>(
+        &self,
+        mut request: Outgoing,
+        policy: &BreakerPolicy,
+        next: &N,
+    ) -> Outcome<N::Error> {
+        // With nowhere else to go, the caller is better served by the provider's own answer.
+        let has_choice = request.leg.impatient;
+        let admission = async {
+            let standing = match has_choice {
+                true => self.standings.enter(&request).await?,
+                false => None,
+            };
+            Ok::<_, Refusal>((standing, self.breaker.enter(&request, ()).await?))
+        };
+        let (standing, pass) = match admission.await {
+            Ok(admitted) => admitted,
+            Err(refusal) => return Outcome::from(refusal),
+        };
+        if has_choice {
+            request.keep();
+        }
+        // Having won a place in a queue beneath, the call stays for any queues after it.
+        request.leg.impatient &= !request
+            .leg
+            .grant
+            .as_ref()
+            .is_some_and(|grant| grant.is_unused());
+        let sent = Instant::now();
+        let mut outcome = next.send(&mut request).await;
+        if let Some(adapter) = &self.provider.response_adapter
+            && outcome.finding.verdict() == Verdict::Success
+        {
+            Box::pin(adapt_reply(&**adapter, &request, &mut outcome)).await;
+        }
+        breaker::report(pass, &outcome.finding, policy);
+        if has_choice {
+            self.standings
+                .report(&request, standing, sent, &outcome.finding);
+            self.note_headroom(&outcome);
+        }
+        if outcome.finding.turned_away().is_none() {
+            outcome.finding.provider = request.leg.provider.take();
+        }
+        outcome
+    }
+
+    fn note_headroom<E>(&self, outcome: &Outcome<E>) {
+        let tokens = outcome.finding.usage.map(|usage| usage.total().max(1));
+        let calls = outcome
+            .finding
+            .reading
+            .quotas
+            .iter()
+            .map(|quota| match quota.unit {
+                Unit::Requests => quota.remaining,
+                _ => quota.remaining / tokens.unwrap_or(USUAL_TOKENS),
+            });
+        if let Some(calls) = calls.min() {
+            *self.headroom.lock() = Some(calls);
+        }
+    }
+}

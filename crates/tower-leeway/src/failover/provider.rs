@@ -1,0 +1,234 @@
+//! One place that calls can go.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+
+use super::rewrite::escape;
+use super::{RequestAdapter, ResponseAdapter};
+use crate::Price;
+use crate::identity::{host_label, is_credential, is_secret_parameter};
+
+/// A base URL, with the credentials and model names that go with it.
+///
+/// A mistake in any of them is reported by
+/// [`ProviderFailoverLayer::new`](crate::ProviderFailoverLayer::new).
+///
+/// ```
+/// use tower_leeway::{Money, Price, Provider};
+///
+/// # let key = "secret";
+/// let provider = Provider::new("backup", "https://llm.example.com/v1")
+///     .secret_header("x-api-key", key)
+///     .rename_model("gpt-4o", "large-2")
+///     .price(Price::per_million_tokens(Money::from_cents(200), Money::from_cents(600)));
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Provider {
+    pub(super) name: Arc<str>,
+    pub(super) base: Uri,
+    pub(super) headers: HeaderMap,
+    /// Encoded `name=value` pairs.
+    pub(super) query: Vec<String>,
+    pub(super) has_credential: bool,
+    pub(super) forwarded: Vec<HeaderName>,
+    pub(super) model: Option<String>,
+    pub(super) renamed: HashMap<String, String>,
+    pub(super) weight: u32,
+    pub(super) price: Option<Arc<Price>>,
+    pub(super) request_adapter: Option<Arc<dyn RequestAdapter>>,
+    pub(super) response_adapter: Option<Arc<dyn ResponseAdapter>>,
+    mistake: Option<String>,
+}
+
+impl Provider {
+    /// A provider at `base_url`, to which each request's path and query are appended. The name
+    /// appears in reports, logs and metrics.
+    pub fn new(name: impl Into<Arc<str>>, base_url: impl AsRef<str>) -> Self {
+        Self {
+            name: name.into(),
+            base: Uri::default(),
+            headers: HeaderMap::new(),
+            query: Vec::new(),
+            has_credential: false,
+            forwarded: Vec::new(),
+            model: None,
+            renamed: HashMap::new(),
+            weight: 1,
+            price: None,
+            request_adapter: None,
+            response_adapter: None,
+            mistake: None,
+        }
+        .base_url(base_url)
+    }
+
+    /// Changes the base URL, as for a proxy or a test server.
+    pub fn base_url(mut self, url: impl AsRef<str>) -> Self {
+        let base = url.as_ref().trim().parse::<Uri>().ok().filter(|base| {
+            matches!(base.scheme_str(), Some("http" | "https"))
+                && base.host().is_some_and(|host| !host.is_empty())
+        });
+        let Some(base) = base else {
+            return self.mistaken("its base URL is not of the form https://host/path");
+        };
+        if base
+            .authority()
+            .is_some_and(|authority| authority.as_str() != host_label(&base))
+        {
+            return self.mistaken("its base URL has a user name; give credentials as a header");
+        }
+        self.has_credential |= super::rewrite::pairs(base.query()).any(is_secret_parameter);
+        self.base = base;
+        self
+    }
+
+    /// Sends `key` as `Authorization: Bearer`.
+    pub fn bearer(self, key: impl AsRef<str>) -> Self {
+        match key.as_ref().trim() {
+            "" => self.mistaken("its key is empty"),
+            key => self.secret_header(AUTHORIZATION, format!("Bearer {key}")),
+        }
+    }
+
+    /// Sends a credential in a header.
+    pub fn secret_header(self, name: impl AsRef<str>, key: impl AsRef<str>) -> Self {
+        match key.as_ref().trim() {
+            "" => self.mistaken("its key is empty"),
+            key => self.with_header(name.as_ref(), key, true),
+        }
+    }
+
+    /// Sends a header with every request, in place of the caller's.
+    pub fn header(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.with_header(name.as_ref(), value.as_ref(), false)
+    }
+
+    /// Sends a credential as a query parameter.
+    pub fn secret_query(mut self, name: impl AsRef<str>, key: impl AsRef<str>) -> Self {
+        self.has_credential = true;
+        self.query(name, key.as_ref().trim())
+    }
+
+    /// Sends a query parameter with every request, in place of the caller's.
+    pub fn query(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        let pair = format!("{}={}", escape(name.as_ref()), escape(value.as_ref()));
+        self.has_credential |= is_secret_parameter(&pair);
+        self.query.push(pair);
+        self
+    }
+
+    /// Lets a header of the caller's reach this provider. Of a request meant for another provider
+    /// only a few harmless ones do, such as `Accept` and `Content-Type`.
+    pub fn forward_header(mut self, name: impl AsRef<str>) -> Self {
+        match HeaderName::try_from(name.as_ref()) {
+            Ok(name) => self.forwarded.push(name),
+            Err(_) => return self.mistaken("a header to forward has an invalid name"),
+        }
+        self
+    }
+
+    /// Asks for this model, whichever the request names. Embeddings from another model would not
+    /// be comparable, so those are left as they are and do not fail over to this provider.
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.model = Some(model.into());
+        self
+    }
+
+    /// Asks for `to` where the request names `from`.
+    pub fn rename_model(mut self, from: impl Into<String>, to: impl Into<String>) -> Self {
+        self.renamed.insert(from.into(), to.into());
+        self
+    }
+
+    /// Its share under [`Strategy::Weighted`](super::Strategy::Weighted); 1 by default. With 0 it
+    /// gets only what the others cannot take.
+    pub fn weight(mut self, weight: u32) -> Self {
+        self.weight = weight;
+        self
+    }
+
+    /// What it charges: for budgets, reports and [`Strategy::Cheapest`](super::Strategy::Cheapest).
+    pub fn price(mut self, price: Price) -> Self {
+        self.price = Some(Arc::new(price));
+        self
+    }
+
+    /// Translates each request for this provider.
+    pub fn request_adapter(mut self, adapter: impl RequestAdapter) -> Self {
+        self.request_adapter = Some(Arc::new(adapter));
+        self
+    }
+
+    /// Translates each of its successful replies.
+    pub fn response_adapter(mut self, adapter: impl ResponseAdapter) -> Self {
+        self.response_adapter = Some(Arc::new(adapter));
+        self
+    }
+
+    /// Changes the name, as for a second key to the same API.
+    pub fn named(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    fn with_header(mut self, name: &str, value: &str, secret: bool) -> Self {
+        // The name is not quoted back: it may be a key given in the wrong place.
+        let Ok(name) = HeaderName::try_from(name) else {
+            return self.mistaken("one of its headers has an invalid name");
+        };
+        let Ok(mut value) = HeaderValue::try_from(value) else {
+            return self.mistaken(format!(
+                "the value of its {name} header has a line break or a control character"
+            ));
+        };
+        value.set_sensitive(secret || is_credential(&name, &value));
+        self.has_credential |= value.is_sensitive();
+        self.headers.insert(name, value);
+        self
+    }
+
+    pub(crate) fn mistaken(mut self, mistake: impl Into<String>) -> Self {
+        self.mistake.get_or_insert(mistake.into());
+        self
+    }
+
+    pub(super) fn checked(self, name_is_taken: bool) -> Result<Self, InvalidProvider> {
+        let taken = name_is_taken.then(|| "another provider has the same name".to_owned());
+        match self.mistake.clone().or(taken) {
+            Some(mistake) => Err(InvalidProvider {
+                name: self.name,
+                mistake,
+            }),
+            None => Ok(self),
+        }
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Provider")
+            .field("name", &self.name)
+            .field("host", &host_label(&self.base))
+            .finish_non_exhaustive()
+    }
+}
+
+/// A [`Provider`] cannot be used as it was given. The message holds no secret.
+#[derive(Debug)]
+pub struct InvalidProvider {
+    name: Arc<str>,
+    mistake: String,
+}
+
+impl fmt::Display for InvalidProvider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "provider {:?} is invalid: {}", self.name, self.mistake)
+    }
+}
+
+impl std::error::Error for InvalidProvider {}

@@ -1,0 +1,259 @@
+//! Builds each provider's request from the caller's original, never from another attempt.
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, COOKIE, HOST};
+use http::request::Parts;
+use http::uri::PathAndQuery;
+use http::{HeaderName, HeaderValue, Request, Uri};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::Provider;
+use super::member::Member;
+use crate::advice::Reason;
+use crate::endpoint;
+use crate::identity::{is_credential, is_secret_parameter};
+use crate::step::{Outgoing, Refusal};
+
+/// The headers that follow a request to another origin. A credential can travel under any name,
+/// so all others stay behind.
+const PORTABLE: &[&str] = &[
+    "accept",
+    "accept-encoding",
+    "accept-language",
+    "anthropic-beta",
+    "anthropic-version",
+    "cache-control",
+    "content-encoding",
+    "content-language",
+    "content-length",
+    "content-type",
+    "idempotency-key",
+    "if-match",
+    "if-modified-since",
+    "if-none-match",
+    "if-range",
+    "if-unmodified-since",
+    "openai-beta",
+    "range",
+    "te",
+    "traceparent",
+    "user-agent",
+];
+
+/// What a request asks for, apart from which provider it asks.
+pub(super) struct Target {
+    /// The provider that the caller addressed.
+    pub(super) home: usize,
+    /// How much of the path is the home's base.
+    prefix: usize,
+}
+
+impl Target {
+    /// `None` for a request to somewhere else, which must not get a provider's key.
+    pub(super) fn of(uri: &Uri, members: &[Member]) -> Option<Self> {
+        if uri.authority().is_none() {
+            return (!members.is_empty()).then_some(Self { home: 0, prefix: 0 });
+        }
+        let matching = members.iter().enumerate().filter_map(|(home, member)| {
+            let base = &member.provider.base;
+            let rest = uri.path().strip_prefix(base_path(base))?;
+            let prefix = uri.path().len() - rest.len();
+            (same_origin(uri, base) && (rest.is_empty() || rest.starts_with('/')))
+                .then_some(Self { home, prefix })
+        });
+        matching.min_by_key(|target| std::cmp::Reverse(target.prefix))
+    }
+}
+
+fn base_path(base: &Uri) -> &str {
+    base.path().trim_end_matches('/')
+}
+
+fn same_origin(one: &Uri, other: &Uri) -> bool {
+    let port = |uri: &Uri| {
+        uri.port_u16()
+            .unwrap_or(if uri.scheme_str() == Some("https") {
+                443
+            } else {
+                80
+            })
+    };
+    let same_host = one
+        .host()
+        .zip(other.host())
+        .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
+    same_host && one.scheme() == other.scheme() && port(one) == port(other)
+}
+
+pub(super) fn pairs(query: Option<&str>) -> impl Iterator<Item = &str> + Clone {
+    query
+        .into_iter()
+        .flat_map(|query| query.split('&'))
+        .filter(|pair| !pair.is_empty())
+}
+
+fn name_of(pair: &str) -> &str {
+    pair.split('=').next().unwrap_or_default()
+}
+
+/// Makes any text safe as one path segment or one query value.
+pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
+    utf8_percent_encode(text, RESERVED)
+}
+
+/// The request as `members[index]` is to get it.
+pub(super) fn rewrite(
+    request: &Outgoing,
+    target: &Target,
+    members: &[Member],
+    index: usize,
+) -> Result<Outgoing, Refusal> {
+    let (provider, home) = (&members[index].provider, &members[target.home].provider);
+    let is_home = index == target.home;
+    let keeps_credentials = is_home && !provider.has_credential;
+    let mut head = request.head.clone();
+    let mut body = request.body.clone();
+    head.headers.remove(HOST);
+    if !keeps_credentials {
+        for (name, value) in &request.head.headers {
+            if !may_follow(name, value, home, provider) {
+                head.headers.remove(name);
+            }
+        }
+    }
+
+    let mut path = request.head.uri.path()[target.prefix..].to_owned();
+    rename_model(request, provider, &mut path, &mut body);
+    let is_homes = |pair: &str| own_pairs(home).any(|own| name_of(own) == name_of(pair));
+    let follows = |pair: &&str| keeps_credentials || !(is_secret_parameter(pair) || is_homes(pair));
+    let mut query = join(pairs(request.head.uri.query()).filter(follows));
+
+    if let Some(adapter) = &provider.request_adapter {
+        let untranslatable = || {
+            Refusal::because(
+                Reason::BadRequest,
+                "It has no form that this service takes.",
+            )
+        };
+        head.uri = target_of(if path.is_empty() { "/" } else { &path }, &query)?.into();
+        let original = Request::from_parts(head, body.ok_or_else(untranslatable)?);
+        let (adapted, bytes) = adapter
+            .adapt_request(original)
+            .map_err(|_| untranslatable())?
+            .into_parts();
+        path = adapted.uri.path().to_owned();
+        query = adapted.uri.query().unwrap_or_default().to_owned();
+        (head, body) = (adapted, Some(bytes));
+    }
+    if let Some(body) = body
+        .as_ref()
+        .filter(|_| head.headers.contains_key(CONTENT_LENGTH))
+    {
+        head.headers.insert(CONTENT_LENGTH, body.len().into());
+    }
+    address(&mut head, provider, &path, &query)?;
+    Ok(request.rewritten(head, body))
+}
+
+/// Whether a header of a request for `home` may go to `provider`, which has credentials of its own.
+fn may_follow(
+    name: &HeaderName,
+    value: &HeaderValue,
+    home: &Provider,
+    provider: &Provider,
+) -> bool {
+    let is_secret = is_credential(name, value) || name == COOKIE;
+    let is_near = same_origin(&provider.base, &home.base) && !home.headers.contains_key(name);
+    provider.forwarded.contains(name)
+        || (!is_secret && (is_near || PORTABLE.contains(&name.as_str())))
+}
+
+fn own_pairs(provider: &Provider) -> impl Iterator<Item = &str> + Clone {
+    pairs(provider.base.query()).chain(provider.query.iter().map(String::as_str))
+}
+
+fn join<'a>(pairs: impl Iterator<Item = &'a str>) -> String {
+    pairs.collect::<Vec<_>>().join("&")
+}
+
+fn target_of(path: &str, query: &str) -> Result<PathAndQuery, Refusal> {
+    let target = match query {
+        "" => path.parse(),
+        _ => format!("{path}?{query}").parse(),
+    };
+    target.map_err(|_| Refusal::because(Reason::BadRequest, "Its URL is invalid or too long."))
+}
+
+/// Applies the provider's base URL, query and headers.
+fn address(head: &mut Parts, provider: &Provider, path: &str, query: &str) -> Result<(), Refusal> {
+    if !(path.is_empty() || path.starts_with('/')) || climbs(path) {
+        return Err(Refusal::because(
+            Reason::BadRequest,
+            "Its path leads out of the service's base URL.",
+        ));
+    }
+    let own = own_pairs(provider);
+    let callers =
+        pairs(Some(query)).filter(|pair| !own.clone().any(|own| name_of(own) == name_of(pair)));
+    let query = join(callers.chain(own.clone()));
+    let path = match (base_path(&provider.base), path) {
+        ("", "") => "/".to_owned(),
+        (base, path) => [base, path].concat(),
+    };
+    let mut uri = provider.base.clone().into_parts();
+    uri.path_and_query = Some(target_of(&path, &query)?);
+    head.uri = Uri::from_parts(uri).map_err(|_| Refusal::new(Reason::BadRequest))?;
+    for (name, value) in &provider.headers {
+        head.headers.insert(name, value.clone());
+    }
+    Ok(())
+}
+
+/// Whether a `..` could take the provider's key to a path that it was not given for.
+fn climbs(path: &str) -> bool {
+    let decoded = percent_decode_str(path).decode_utf8_lossy();
+    decoded
+        .split(['/', '\\'])
+        .any(|segment| segment.split(';').next() == Some(".."))
+}
+
+/// The name that `provider` has for the request's model, if it has one of its own.
+pub(super) fn model_at<'a>(request: &Outgoing, provider: &'a Provider) -> Option<&'a str> {
+    if provider.renamed.is_empty() && provider.model.is_none() {
+        return None;
+    }
+    let blanket = provider
+        .model
+        .as_ref()
+        .filter(|_| !endpoint::is_embedding(request.head.uri.path()));
+    provider
+        .renamed
+        .get(request.model()?)
+        .or(blanket)
+        .map(String::as_str)
+}
+
+fn rename_model(
+    request: &Outgoing,
+    provider: &Provider,
+    path: &mut String,
+    body: &mut Option<Bytes>,
+) {
+    let Some(model) = model_at(request, provider) else {
+        return;
+    };
+    if let Some(span) = endpoint::model_span(path) {
+        path.replace_range(span, &escape(model).to_string());
+    }
+    if let Some((span, bytes)) = request.facts().model.clone().zip(body.as_mut()) {
+        let quoted = serde_json::Value::from(model).to_string();
+        *bytes = [&bytes[..span.start], quoted.as_bytes(), &bytes[span.end..]]
+            .concat()
+            .into();
+    }
+}

@@ -1,0 +1,244 @@
+//! One call's way through the providers.
+
+use smallvec::SmallVec;
+
+use super::ProviderFailoverLayer;
+use super::choice::{Affinity, Order};
+use super::rewrite::{Target, rewrite};
+use crate::Verdict;
+use crate::advice::Reason;
+use crate::gate::{Grant, Line};
+use crate::step::{Next, Outcome, Outgoing, Refusal, Repeat};
+
+/// A round ends in a send or a wait, so only a fault in a layer between ours could reach this.
+const MAX_ROUNDS: usize = 1024;
+
+pub(super) struct Route<'a> {
+    pub(super) layer: &'a ProviderFailoverLayer,
+    target: Target,
+    /// The providers still in play, best first.
+    order: Order,
+    affinity: Option<Affinity>,
+    /// Whether there was ever more than one. If not, waits are left to the layers beneath.
+    has_choice: bool,
+}
+
+/// What one look at every provider has found.
+#[derive(Default)]
+struct Round {
+    /// Providers that were not sent the request, and why.
+    refusals: Vec<(usize, Refusal)>,
+    rate_limited: bool,
+    failed: bool,
+}
+
+impl<'a> Route<'a> {
+    pub(super) fn new(
+        layer: &'a ProviderFailoverLayer,
+        request: &Outgoing,
+        target: Target,
+    ) -> Self {
+        let (order, affinity) = layer.choose(request, target.home);
+        Self {
+            layer,
+            target,
+            has_choice: order.len() > 1,
+            order,
+            affinity,
+        }
+    }
+
+    pub(super) async fn run<N: Next>(
+        mut self,
+        request: &mut Outgoing,
+        next: &N,
+    ) -> Outcome<N::Error> {
+        let mut failure: Option<Box<Outcome<N::Error>>> = None;
+        let mut won: Option<(usize, Grant)> = None;
+        let mut answers = 0;
+        for _ in 0..MAX_ROUNDS {
+            let mut round = Round::default();
+            let mut order = self.order.clone();
+            order.sort_by_key(|index| won.as_ref().is_none_or(|(winner, _)| winner != index));
+            for index in order {
+                let grant = won.take().map(|(_, grant)| grant);
+                if !self.order.contains(&index) || !self.may_use(request, index) {
+                    continue;
+                }
+                let (index, outcome) = self.attempt_with_hedge(request, index, grant, next).await;
+                request.adopt_inner_settings();
+                if let Some(refusal) = outcome.finding.turned_away() {
+                    if !self.skips(request, index, refusal) {
+                        return outcome.or_earlier(failure);
+                    }
+                    round.refusals.push((index, refusal.clone()));
+                    continue;
+                }
+                answers += 1;
+                let verdict = outcome.finding.verdict();
+                if let Some(affinity) = self
+                    .affinity
+                    .as_ref()
+                    .filter(|_| verdict == Verdict::Success)
+                {
+                    affinity.move_to(index);
+                }
+                if !self.has_choice || !may_move_on(request, &outcome) {
+                    return outcome;
+                }
+                tracing::debug!(
+                    provider = self.name(index),
+                    verdict = verdict.as_str(),
+                    "failing over"
+                );
+                round.rate_limited |= verdict == Verdict::RateLimited;
+                round.failed |= verdict == Verdict::Transient;
+                if verdict != Verdict::RateLimited {
+                    self.order.retain(|other| *other != index);
+                }
+                let best = more_hopeful(failure.take(), outcome);
+                if request.sends_left() == 0 || answers >= request.max_attempts() {
+                    return *best;
+                }
+                failure = Some(best);
+            }
+            // A retry layer above comes back after a backoff, with the failed providers in play again.
+            if round.failed
+                && request.leg.retries.is_some()
+                && let Some(mut failure) = failure
+            {
+                failure.finding.reroutable = round.rate_limited || round.has_hope();
+                return *failure;
+            }
+            if round.rate_limited {
+                continue;
+            }
+            match round.wait(request).await {
+                Ok(winner) => won = Some(winner),
+                Err(refusal) => return Outcome::from(refusal).or_earlier(failure),
+            }
+        }
+        Outcome::from(Refusal::new(Reason::Overloaded)).or_earlier(failure)
+    }
+
+    fn name(&self, index: usize) -> &str {
+        &self.layer.members[index].provider.name
+    }
+
+    /// Notes a provider as skipped, unless the refusal would be the same at any other.
+    fn skips(&self, request: &Outgoing, index: usize, refusal: &Refusal) -> bool {
+        let is_providers = refusal.line.is_some() || refusal.reason == Reason::BadRequest;
+        if is_providers {
+            let name = &self.layer.members[index].provider.name;
+            request
+                .call
+                .record()
+                .skipped(name, refusal.reason.verdict());
+        }
+        is_providers && self.has_choice
+    }
+
+    /// How many providers the call has been sent to, if `index` is counted among them.
+    fn providers_with(&self, request: &Outgoing, index: usize) -> usize {
+        let record = request.call.record();
+        let sent = record.attempts.iter().filter(|attempt| attempt.was_sent());
+        let mut names: SmallVec<[_; 6]> = sent.filter_map(|attempt| attempt.provider()).collect();
+        names.push(self.name(index));
+        names.sort_unstable();
+        names.dedup();
+        names.len()
+    }
+
+    fn may_use(&self, request: &Outgoing, index: usize) -> bool {
+        self.providers_with(request, index) <= self.layer.max_providers
+    }
+
+    /// The providers other than `index` that the call could be sent to as well.
+    pub(super) fn others(&self, request: &Outgoing, index: usize) -> impl Iterator<Item = usize> {
+        let room = self.layer.max_providers > self.providers_with(request, index);
+        self.order
+            .iter()
+            .copied()
+            .filter(move |other| room && *other != index)
+    }
+
+    pub(super) async fn attempt<N: Next>(
+        &self,
+        request: &Outgoing,
+        index: usize,
+        grant: Option<Grant>,
+        next: &N,
+    ) -> Outcome<N::Error> {
+        let member = &self.layer.members[index];
+        let mut rewritten = match rewrite(request, &self.target, &self.layer.members, index) {
+            Ok(rewritten) => rewritten,
+            Err(refusal) => return refusal.into(),
+        };
+        let leg = &mut rewritten.leg;
+        leg.provider = Some(member.provider.name.clone());
+        leg.price = member.provider.price.clone().or(leg.price.take());
+        leg.impatient = self.has_choice;
+        leg.grant.clone_from(&grant);
+        if self.has_choice {
+            let more_providers = self
+                .layer
+                .max_providers
+                .saturating_sub(self.providers_with(request, index));
+            let others = more_providers.min(self.order.len().saturating_sub(1)) as u32;
+            leg.fallbacks = others.min(request.sends_left().saturating_sub(1));
+        }
+        let outcome = member.attempt(rewritten, &self.layer.breaker, next).await;
+        grant.inspect(Grant::release);
+        outcome
+    }
+}
+
+impl Round {
+    fn has_hope(&self) -> bool {
+        self.refusals.iter().any(|(_, refusal)| {
+            refusal.reason == Reason::RateLimited || refusal.reason == Reason::Overloaded
+        })
+    }
+
+    /// Waits for whichever provider frees first.
+    async fn wait(self, request: &Outgoing) -> Result<(usize, Grant), Refusal> {
+        let line_of = |(index, refusal): &(usize, Refusal)| Some((*index, refusal.line.clone()?));
+        let lines: Vec<_> = self.refusals.iter().filter_map(line_of).collect();
+        if lines.is_empty() || request.fails_fast() {
+            return Err(Refusal::soonest(
+                self.refusals.into_iter().map(|(_, refusal)| refusal),
+            ));
+        }
+        Box::pin(Line::first_of(request, &lines)).await
+    }
+}
+
+fn may_move_on<E>(request: &Outgoing, outcome: &Outcome<E>) -> bool {
+    // The chain as well, since a retry layer beneath may have met a failure before this rejection.
+    let may_have_acted = || {
+        let record = request.call.record();
+        outcome.finding.fate.may_have_acted()
+            || record
+                .attempts
+                .iter()
+                .any(|attempt| attempt.fate.may_have_acted())
+    };
+    !matches!(
+        outcome.finding.verdict(),
+        Verdict::Success | Verdict::BadRequest
+    ) && (request.repeat() == Repeat::Anywhere || !may_have_acted())
+}
+
+/// The failure to report: the latest, unless an earlier one may pass and this will not.
+fn more_hopeful<E>(earlier: Option<Box<Outcome<E>>>, latest: Outcome<E>) -> Box<Outcome<E>> {
+    let may_pass = |outcome: &Outcome<E>| {
+        matches!(
+            outcome.finding.verdict(),
+            Verdict::RateLimited | Verdict::Transient
+        )
+    };
+    match earlier {
+        Some(earlier) if may_pass(&earlier) && !may_pass(&latest) => earlier,
+        _ => Box::new(latest),
+    }
+}

@@ -1,0 +1,191 @@
+//! Rejections that a provider will repeat, so that it is skipped rather than asked again.
+//!
+//! A pacing layer beneath knows a rate limit better, and then this keeps only what is left: bad
+//! keys and stated outages.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Verdict;
+use crate::advice::Reason;
+use crate::clock::{after, doubled};
+use crate::gate::{Blocked, Capacity, Gate, MAX_QUEUE, Permit};
+use crate::identity::fingerprint;
+use crate::step::{Finding, Outgoing, Refusal};
+use crate::table::Table;
+
+/// However long the block, one call tries the provider this often.
+const PROBE_INTERVAL: Duration = Duration::from_secs(300);
+/// The pause after a 429 that states no wait, which doubles while they last.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
+const MAX_STANDINGS: usize = 16_384;
+
+/// One provider's standings, per credential and model: one caller's bad key, or one model's limit,
+/// does not bar the rest.
+pub(super) struct Standings {
+    table: Table<u64, Gate<Standing>>,
+    /// Spares the hashing until there has been a rejection.
+    any: AtomicBool,
+}
+
+impl Standings {
+    pub(super) fn new() -> Self {
+        Self {
+            table: Table::new(MAX_STANDINGS),
+            any: AtomicBool::new(false),
+        }
+    }
+
+    fn key(request: &Outgoing) -> u64 {
+        fingerprint(|hasher| request.hash_quota_key(hasher))
+    }
+
+    pub(super) async fn enter(
+        &self,
+        request: &Outgoing,
+    ) -> Result<Option<Permit<Standing>>, Refusal> {
+        let gate = self
+            .any
+            .load(Ordering::Relaxed)
+            .then(|| self.table.get(&Self::key(request)));
+        match gate.flatten() {
+            Some(gate) => gate.enter(request, ()).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub(super) fn report(
+        &self,
+        request: &Outgoing,
+        permit: Option<Permit<Standing>>,
+        sent: Instant,
+        finding: &Finding,
+    ) {
+        if !finding.was_sent() {
+            return;
+        }
+        let reason = match finding.verdict() {
+            Verdict::RateLimited | Verdict::QuotaExhausted if !finding.paced => {
+                Reason::of(finding.verdict())
+            }
+            Verdict::Auth if finding.reading.bad_credential => Some(Reason::Unauthorized),
+            Verdict::Transient if finding.wait().is_some() => Some(Reason::ProviderDown),
+            _ => None,
+        };
+        if permit.is_none() && reason.is_none() {
+            return;
+        }
+        let now = Instant::now();
+        let learn = |standing: &mut Standing| match reason {
+            Some(reason) => standing.rejected(now, sent, reason, finding.wait()),
+            None if finding.verdict() == Verdict::Success => standing.served(sent),
+            None => {}
+        };
+        if let Some(permit) = permit {
+            permit.redeem(now, |standing, _| learn(standing));
+            return;
+        }
+        self.any.store(true, Ordering::Relaxed);
+        let make = || Gate::new(Standing::default(), MAX_QUEUE);
+        if let Some(gate) = self.table.get_or_insert(Self::key(request), now, make) {
+            gate.update(now, learn);
+        }
+    }
+
+    pub(super) fn reset(&self, now: Instant) {
+        let clear = |gate: &Arc<Gate<Standing>>| gate.update(now, |standing| standing.0 = None);
+        self.table.values().iter().for_each(clear);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Standing(Option<Block>);
+
+#[derive(Clone, Copy)]
+struct Block {
+    reason: Reason,
+    since: Instant,
+    /// The end that the provider stated.
+    stated_end: Option<Instant>,
+    next_probe: Instant,
+    interval: Duration,
+    strikes: u32,
+}
+
+impl Standing {
+    fn rejected(&mut self, now: Instant, sent: Instant, reason: Reason, wait: Option<Duration>) {
+        let stated_end = wait
+            .filter(|_| reason.may_pass())
+            .map(|wait| after(now, wait));
+        // Calls that were already out when the block began are not new strikes.
+        let known = self
+            .0
+            .filter(|block| sent < block.since || sent == now && block.since == now);
+        let strikes = self
+            .0
+            .map_or(0, |block| block.strikes + u32::from(known.is_none()));
+        let stated_end = stated_end.max(known.and_then(|block| block.stated_end));
+        let interval = match reason.may_pass() && stated_end.is_none() {
+            true => doubled(FIRST_PAUSE, strikes, MAX_PAUSE),
+            false => PROBE_INTERVAL,
+        };
+        self.0 = Some(Block {
+            reason,
+            since: now,
+            stated_end,
+            next_probe: now + interval,
+            interval,
+            strikes,
+        });
+    }
+
+    fn served(&mut self, sent: Instant) {
+        self.0.take_if(|block| sent > block.since);
+    }
+}
+
+impl Capacity for Standing {
+    type Demand = ();
+    /// For a probe, the time for which it had been due.
+    type Ticket = Option<Instant>;
+
+    const NAME: &'static str = "provider pause";
+
+    fn check(&mut self, now: Instant, (): &()) -> Result<(), Blocked> {
+        self.0
+            .take_if(|block| block.stated_end.is_some_and(|end| now >= end));
+        match self.0.filter(|block| now < block.next_probe) {
+            None => Ok(()),
+            Some(block) => Err(match block.stated_end {
+                Some(end) => Blocked::until(block.reason, end),
+                None => Blocked {
+                    recheck_at: Some(block.next_probe),
+                    ..Blocked::new(block.reason)
+                },
+            }),
+        }
+    }
+
+    fn take(&mut self, now: Instant, (): &()) -> Option<Instant> {
+        let block = self.0.as_mut()?;
+        Some(std::mem::replace(
+            &mut block.next_probe,
+            now + block.interval,
+        ))
+    }
+
+    fn release(&mut self, _: Instant, due: Option<Instant>) {
+        if let Some((block, due)) = self
+            .0
+            .as_mut()
+            .zip(due)
+            .filter(|(block, due)| block.since < *due)
+        {
+            block.next_probe = due;
+        }
+    }
+}
