@@ -13,6 +13,8 @@ pub mod tokens;
 mod allowance;
 mod body;
 mod call;
+#[cfg(feature = "client")]
+mod client;
 mod clock;
 mod endpoint;
 mod gate;
@@ -23,6 +25,7 @@ mod priority;
 mod profile;
 mod quota;
 mod report;
+mod stack;
 mod step;
 mod table;
 mod transport;
@@ -33,6 +36,8 @@ pub use budget::BudgetLayer;
 #[cfg(feature = "cache")]
 pub use cache::DedupeCacheLayer;
 pub use call::{CallOptions, Freshness};
+#[cfg(feature = "client")]
+pub use client::HttpClient;
 pub use concurrency::{ConcurrencyLimit, ConcurrencyLimitLayer};
 pub use failover::{Provider, ProviderFailoverLayer};
 pub use ledger::{Budget, BudgetLimits, Spending};
@@ -42,4 +47,5 @@ pub use profile::{Category, Profile};
 pub use reading::Verdict;
 pub use report::{Attempt, Report, Source};
 pub use retry::ClassifiedRetryLayer;
+pub use stack::{Leeway, LeewayLayer};
 pub use step::ResponseFuture;

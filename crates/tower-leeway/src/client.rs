@@ -1,0 +1,77 @@
+//! An HTTP client to put beneath the layers.
+
+use std::io;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::{Request, Response};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::{Client, Error};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tower::Service;
+use tower_http::decompression::Decompression;
+
+use crate::{Body, ResponseFuture};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Keeps a connection open through middleboxes while a model thinks in silence.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// A pooling hyper client with rustls and the system's trust roots. It decompresses replies, so that
+/// the layers can read their usage and errors. Clones share the pool.
+///
+/// It speaks HTTP/1.1: hyper would put all HTTP/2 calls to a host on one connection, where those
+/// past the server's stream limit would queue unseen. It follows no redirects and uses no proxy;
+/// for those, put the layers on reqwest.
+///
+/// ```
+/// use tower::ServiceBuilder;
+/// use tower_leeway::{HttpClient, LeewayLayer, Profile};
+///
+/// let client = ServiceBuilder::new()
+///     .layer(LeewayLayer::new(Profile::Llm))
+///     .service(HttpClient::new()?);
+/// # Ok::<_, std::io::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct HttpClient(Decompression<Client<HttpsConnector<HttpConnector>, Body>>);
+
+impl HttpClient {
+    /// A client for `https` and `http` URLs.
+    ///
+    /// # Errors
+    ///
+    /// If the system has no trust roots.
+    pub fn new() -> io::Result<Self> {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEPALIVE));
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let connector = HttpsConnectorBuilder::new()
+            .with_provider_and_platform_verifier(rustls::crypto::aws_lc_rs::default_provider())?
+            .https_or_http()
+            .enable_http1()
+            .wrap_connector(tcp);
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(connector);
+        Ok(Self(Decompression::new(client)))
+    }
+}
+
+impl Service<Request<Body>> for HttpClient {
+    type Response = Response<Body>;
+    type Error = Error;
+    type Future = ResponseFuture<Error>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.0.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let response = self.0.call(request);
+        ResponseFuture::new(async { Ok(response.await?.map(Body::new)) })
+    }
+}

@@ -1,0 +1,118 @@
+//! All the layers, in the recommended order.
+
+use crate::call::Settings;
+use crate::step::{Next, Outcome, Outgoing, Step, Then, service};
+use crate::{
+    BudgetLayer, ClassifiedRetryLayer, ConcurrencyLimitLayer, Profile, ProviderFailoverLayer,
+};
+
+/// The most calls in flight to one provider, however large its quota.
+const MAX_IN_FLIGHT: usize = 8192;
+
+/// The ready-made stack: cache, retry, failover, budget, pacing and concurrency, outermost first.
+///
+/// It behaves as the six layers do when stacked by hand, at less cost per call. Any of them can be
+/// replaced with one that you have set up, and a clone of that one is your handle on it.
+///
+/// ```
+/// use tower::ServiceBuilder;
+/// use tower_leeway::{BudgetLayer, BudgetLimits, LeewayLayer, Profile};
+///
+/// # let client = ();
+/// let stack = LeewayLayer::new(Profile::Llm)
+///     .budget(BudgetLayer::new().per_run(BudgetLimits::new().calls(25)));
+/// let service = ServiceBuilder::new().layer(stack).service(client);
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LeewayLayer {
+    settings: Settings,
+    #[cfg(feature = "cache")]
+    cache: Option<crate::DedupeCacheLayer>,
+    retry: ClassifiedRetryLayer,
+    failover: ProviderFailoverLayer,
+    budget: BudgetLayer,
+    concurrency: ConcurrencyLimitLayer,
+}
+
+service! {
+    /// A service behind the ready-made stack. See [`LeewayLayer`].
+    Leeway for LeewayLayer, replays
+}
+
+impl LeewayLayer {
+    /// The stack with this profile's defaults.
+    pub fn new(profile: Profile) -> Self {
+        Self {
+            settings: Settings::default(),
+            #[cfg(feature = "cache")]
+            cache: Some(crate::DedupeCacheLayer::new()),
+            retry: ClassifiedRetryLayer::new(),
+            failover: ProviderFailoverLayer::per_origin(),
+            budget: BudgetLayer::new(),
+            concurrency: ConcurrencyLimitLayer::per_provider(MAX_IN_FLIGHT),
+        }
+        .profile(profile)
+    }
+
+    /// Replaces the cache layer, or with `None` leaves it out.
+    #[cfg(feature = "cache")]
+    pub fn cache(mut self, layer: impl Into<Option<crate::DedupeCacheLayer>>) -> Self {
+        self.cache = layer.into();
+        if let Some(layer) = &self.cache {
+            self.settings.absorb(&layer.settings);
+        }
+        self
+    }
+
+    /// Replaces the retry layer.
+    pub fn retry(mut self, layer: ClassifiedRetryLayer) -> Self {
+        self.settings.absorb(&layer.settings);
+        self.retry = layer;
+        self
+    }
+
+    /// Replaces the failover layer, which by default has no providers and only keeps breakers.
+    pub fn failover(mut self, layer: ProviderFailoverLayer) -> Self {
+        self.settings.absorb(&layer.settings);
+        self.failover = layer;
+        self
+    }
+
+    /// Replaces the budget layer, which by default enforces only the budgets that calls bring.
+    pub fn budget(mut self, layer: BudgetLayer) -> Self {
+        self.settings.absorb(&layer.settings);
+        self.budget = layer;
+        self
+    }
+
+    /// Replaces the concurrency layer, which by default allows 8,192 calls to each provider.
+    pub fn concurrency(mut self, layer: ConcurrencyLimitLayer) -> Self {
+        self.settings.absorb(&layer.settings);
+        self.concurrency = layer;
+        self
+    }
+
+    /// Forgets every pause and closes every breaker, as after topping up an account.
+    pub fn reset(&self) {
+        self.failover.reset();
+    }
+}
+
+impl Default for LeewayLayer {
+    fn default() -> Self {
+        Self::new(Profile::default())
+    }
+}
+
+impl Step for LeewayLayer {
+    async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
+        let next = Then(&self.concurrency, next);
+        let next = Then(&self.budget, next);
+        let next = Then(&self.failover, next);
+        let next = Then(&self.retry, next);
+        #[cfg(feature = "cache")]
+        let next = Then(&self.cache, next);
+        next.send(request).await
+    }
+}
