@@ -48,7 +48,7 @@ impl Quota {
             // A server that is down may say for how long, and that too holds for everyone.
             if let (Verdict::Transient, Some(wait)) = (reading.verdict, reading.retry_after) {
                 self.hold
-                    .extend(now + wait.as_secs_f64(), Cause::Unavailable);
+                    .extend(now + wait.as_secs_f64(), Cause::Unavailable, self.sends);
                 self.send_scout(ticket.load);
             }
         }
@@ -153,14 +153,15 @@ impl Quota {
                 } else {
                     backoff
                 };
-                self.hold.extend(now + wait, cause);
+                self.hold.extend(now + wait, cause, self.sends);
             }
             self.hold.scout = self.sends;
             self.last_tried = now;
             self.send_scout(ticket.load);
         }
         if let Some(wait) = stated {
-            self.hold.extend(now + wait.as_secs_f64(), cause);
+            self.hold
+                .extend(now + wait.as_secs_f64(), cause, self.sends);
             self.hold.stated = true;
         }
         self.hidden.count_rejection();

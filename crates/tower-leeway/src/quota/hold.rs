@@ -18,6 +18,8 @@ pub(super) struct Hold {
     pub(super) scout: u64,
     /// When the present series of rejections began.
     since: Seconds,
+    /// The number of the first call whose success ends the pause.
+    lifted_from: u64,
 }
 
 impl Hold {
@@ -28,6 +30,7 @@ impl Hold {
             stated: false,
             scout: u64::MAX,
             since: 0.0,
+            lifted_from: 0,
         }
     }
 
@@ -47,7 +50,9 @@ impl Hold {
         ((now - self.since) / 2.0).max(first).min(LONGEST_BACKOFF)
     }
 
-    pub(super) fn extend(&mut self, until: Seconds, cause: Cause) {
+    /// Holds calls back until `until` at least. `sends` calls have gone so far.
+    pub(super) fn extend(&mut self, until: Seconds, cause: Cause, sends: u64) {
+        self.lifted_from = sends;
         if until > self.until {
             (self.until, self.cause) = (until, cause);
         }
@@ -55,7 +60,7 @@ impl Hold {
 
     /// Notes that call `number` was admitted.
     pub(super) fn admitted(&mut self, number: u64) {
-        if !self.predates(number) {
+        if number >= self.lifted_from {
             self.until = f64::NEG_INFINITY;
         }
     }

@@ -19,6 +19,9 @@ use super::{GUARD, Seconds};
 use crate::reading::Unit;
 use crate::tokens::Usage;
 
+/// However much a rival takes, this share of the refill is tried for, so that its leaving shows.
+const LEAST_SHARE: f64 = 0.02;
+
 /// The level just after the newest call, by order of sending, whose reply has been read.
 #[derive(Clone, Copy, Debug)]
 struct Anchor {
@@ -77,7 +80,9 @@ impl Meter {
     /// What we can spend each second in the long run.
     pub(super) fn refill(&self) -> f64 {
         match self.is_bucket() {
-            true => self.nominal_refill - self.tariff.drain(),
+            true => {
+                (self.nominal_refill - self.tariff.drain()).max(LEAST_SHARE * self.nominal_refill)
+            }
             false => self.opening() / self.window.period(),
         }
     }

@@ -3,7 +3,7 @@
 use super::bucket::{Brim, Period};
 use super::tariff::{Span, Tariff};
 use super::window::Window;
-use super::{Anchor, Meter};
+use super::{Anchor, LEAST_SHARE, Meter};
 use crate::quota::ledger::{Ledger, Load};
 use crate::quota::{Seconds, Ticket};
 use crate::reading::{QuotaReport, Refill, Unit};
@@ -12,8 +12,7 @@ use crate::reading::{QuotaReport, Refill, Unit};
 const REORDERING: Seconds = 0.02;
 /// The margin fades over this many calls.
 const MARGIN_MEMORY: f64 = 200.0;
-/// However much a rival takes, this share of the refill is tried for, so that its leaving shows.
-const LEAST_SHARE: f64 = 0.02;
+
 const MOST_VOTES: i8 = 3;
 
 /// One report, with the call that brought it.
@@ -76,7 +75,7 @@ impl Meter {
             period: Period::UNKNOWN,
             nominal_refill: 0.0,
             brim: Brim::new(seen.now, f64::INFINITY),
-            window: Window::new(),
+            window: Window::new(sent),
             foreign: 0.0,
             risen: (0.0, sent),
             shortfall: 0.0,
@@ -212,6 +211,7 @@ impl Meter {
                 i8::from(rose)
             });
             if !self.is_bucket() {
+                self.window = Window::new(seen.ticket.sent);
                 self.risen = (0.0, seen.ticket.sent);
             }
         }

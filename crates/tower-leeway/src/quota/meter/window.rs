@@ -34,9 +34,9 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(start: Seconds) -> Self {
         Self {
-            start: f64::NEG_INFINITY,
+            start,
             end: f64::NEG_INFINITY,
             earliest_end: f64::NEG_INFINITY,
             period: ROUND_PERIODS[0],
