@@ -10,6 +10,10 @@ pub mod reading;
 pub mod retry;
 pub mod tokens;
 
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
+
 mod allowance;
 mod body;
 mod call;

@@ -95,6 +95,14 @@ impl<'a> Complaint<'a> {
             .any(|found| found.eq_ignore_ascii_case(code))
     }
 
+    /// Each message up to where it may begin to quote the request. Otherwise a prompt could pass
+    /// for spent credit, and set a healthy provider aside.
+    pub(super) fn openings(&self) -> impl Iterator<Item = &str> {
+        self.messages
+            .iter()
+            .filter_map(|message| message.split(['"', '\'', '`', ':']).next())
+    }
+
     /// The longest wait in a field or in prose. Gemini's field is its prose rounded down.
     pub(super) fn stated_wait(&self) -> Option<Duration> {
         const LEADS: [&str; 5] = [
@@ -143,17 +151,19 @@ pub(super) fn reports_failure(body: &[u8]) -> bool {
         return false;
     }
     let json = Json::new(body);
-    if !json.is_array() {
-        return is_failure(json);
-    }
-    // Gemini wraps an error in an array. Other arrays are lists of results.
+    // What is cut off may be the result: GraphQL puts its errors before its data.
+    (is_failure(json) || is_wrapped_failure(json)) && json.is_whole()
+}
+
+/// Gemini wraps an error in an array. Other arrays are lists of results.
+fn is_wrapped_failure(json: Json<'_>) -> bool {
     let mut items = json.items();
-    let (first, second) = (items.next().unwrap_or_default(), items.next());
+    let first = items.next().unwrap_or_default();
     let [code, message] = first.get("error").pick(["code", "message"]);
-    second.is_none()
-        && matches!(code.count(), Some(400..600))
+    matches!(code.count(), Some(400..600))
         && message.is_string()
         && is_failure(first)
+        && items.next().is_none()
 }
 
 /// The quick test that spares nearly every success from being parsed.
@@ -175,7 +185,10 @@ fn has_error_key(body: &[u8]) -> bool {
 }
 
 fn is_failure(json: Json<'_>) -> bool {
-    let is_error = |value: Json<'_>| !value.is_blank() && (value.is_object() || value.is_string());
+    let is_error = |value: Json<'_>| {
+        let says_ok = matches!(value.get("code").count(), Some(0 | 200));
+        (value.is_object() || value.is_string()) && !value.is_blank() && !says_ok
+    };
     let (mut has_error, mut has_result, mut choices) = (false, false, None);
     for (key, value) in json.members() {
         match key {

@@ -8,6 +8,7 @@ use sse_core::{SseDecoder, SseEvent};
 
 use super::{
     Reader, Reading,
+    json::Json,
     transcript::{Step, Transcript},
     values::Clock,
 };
@@ -116,8 +117,7 @@ impl EventScanner {
         // Some servers leave out the blank line after their last event.
         let mut transcript = self.transcript;
         if let Some(Ok(SseEvent::Message(last))) = self.decoder.clone().next(&mut &b"\n\n"[..])
-            && (last.data == "[DONE]"
-                || serde_json::from_str::<serde::de::IgnoredAny>(&last.data).is_ok())
+            && (last.data == "[DONE]" || Json::new(last.data.as_bytes()).is_whole())
         {
             transcript.follow(&last.event, last.data.as_bytes());
         }

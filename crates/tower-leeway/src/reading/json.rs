@@ -130,6 +130,11 @@ impl<'a> Json<'a> {
         self.0
     }
 
+    /// Whether this is valid JSON from end to end.
+    pub(crate) fn is_whole(self) -> bool {
+        serde_json::from_slice::<serde::de::IgnoredAny>(self.0).is_ok()
+    }
+
     pub(crate) fn is_object(self) -> bool {
         self.0.starts_with(b"{")
     }

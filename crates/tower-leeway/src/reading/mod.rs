@@ -19,10 +19,11 @@ mod transcript;
 mod values;
 
 pub use dialect::Dialect;
-#[allow(unused_imports)]
 pub(crate) use events::{EventScanner, Progress};
 pub use findings::{QuotaReport, Reading, Refill, Unit, Verdict};
-#[allow(unused_imports)]
 pub(crate) use headers::{is_event_stream, is_json};
 pub use reader::{Reader, Reply};
 pub use values::ResetFormat;
+
+#[cfg(test)]
+mod tests;

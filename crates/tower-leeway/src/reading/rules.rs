@@ -116,7 +116,7 @@ static RULES: &[Rule] = &[
 
     // Busy or unwell under a 4xx: Mistral, Stripe, Bedrock.
     rule(CLIENT, Code(&["service_tier_capacity_exceeded", "3505", "lock_timeout"]), Transient),
-    rule(CLIENT, Code(&["ModelNotReadyException", "ModelErrorException", "ModelStreamErrorException"]), Transient),
+    rule(CLIENT, Code(&["ModelErrorException", "ModelStreamErrorException"]), Transient),
 
     // Rate limits: GitHub, Shopify, Envoy, AWS, Google.
     waiting(REFUSED, Says(&["secondary rate limit", "abuse detection"]), RateLimited, Minute),
@@ -125,6 +125,7 @@ static RULES: &[Rule] = &[
     rule(CLIENT, Code(&["ThrottlingException", "rateLimitExceeded", "userRateLimitExceeded"]), RateLimited),
     rule(FORBIDDEN, Says(&["rate limit exceeded", "rate limit already exceeded"]), RateLimited),
     rule(FORBIDDEN, Test(|failure| failure.quota_is_spent), RateLimited),
+    rule(FORBIDDEN, Header("retry-after"), RateLimited),
 ];
 
 /// The status that an error's code stands for, when the error arrives inside a 200.
@@ -140,6 +141,8 @@ const IMPLIED_STATUSES: &[(u16, &[&str])] = &[
     (403, &["permission_error", "PERMISSION_DENIED"]),
     (400, &["invalid_request_error", "invalid_prompt", "context_length_exceeded", "request_too_large"]),
     (400, &["not_found_error", "content_filter", "content_policy_violation", "INVALID_ARGUMENT"]),
+    (400, &["invalid_image", "invalid_image_format", "invalid_image_url", "invalid_base64_image"]),
+    (400, &["image_too_large", "image_too_small", "image_parse_error", "image_content_policy_violation"]),
 ];
 
 /// The same for an error that has only words.
@@ -215,29 +218,23 @@ impl Failure<'_> {
                 .codes
                 .iter()
                 .any(|code| !code.contains(' ') && code.contains(part)),
-            Says(phrases) => self
-                .own_words()
-                .any(|text| phrases.iter().any(|phrase| text.contains(phrase))),
+            Says(phrases) => self.says(|text| phrases.iter().any(|phrase| text.contains(phrase))),
             Header(name) => self.headers.contains_key(name),
             Test(test) => test(self),
         }
     }
 
-    /// The messages, less any part where a validation error may quote the request. Otherwise a
-    /// prompt could pass for spent credit and set a healthy provider aside.
-    fn own_words(&self) -> impl Iterator<Item = &str> {
-        let may_quote = !matches!(self.status, 401..=403 | 429);
-        self.complaint.messages.iter().map(move |message| {
-            let quote = message.find(['"', '\'', '`', ':']).filter(|_| may_quote);
-            &message[..quote.unwrap_or(message.len())]
-        })
+    fn says(&self, holds: impl Fn(&str) -> bool) -> bool {
+        match self.status {
+            // These are not about the request's content, so they do not quote it.
+            401..=403 | 429 => self.complaint.messages.iter().any(|message| holds(message)),
+            _ => self.complaint.openings().any(holds),
+        }
     }
 }
 
 fn is_too_large(failure: &Failure<'_>) -> bool {
-    failure
-        .own_words()
-        .any(|text| text.starts_with("request too large") && !text.contains(", used "))
+    failure.says(|text| text.starts_with("request too large") && !text.contains(", used "))
 }
 
 fn has_no_allowance(failure: &Failure<'_>) -> bool {
@@ -245,9 +242,7 @@ fn has_no_allowance(failure: &Failure<'_>) -> bool {
         let rest = rest.strip_prefix('.').unwrap_or(rest);
         !rest.starts_with(|next: char| next.is_ascii_digit())
     };
-    failure
-        .own_words()
-        .any(|text| text.contains("quota") && text.split("limit: 0").skip(1).any(is_zero))
+    failure.says(|text| text.contains("quota") && text.split("limit: 0").skip(1).any(is_zero))
 }
 
 /// The status that an error inside a 200 would have had on its own.
@@ -258,12 +253,7 @@ pub(super) fn implied_status(complaint: &Complaint<'_>) -> Option<u16> {
             .find(|(_, signs)| signs.iter().any(|sign| holds(sign)));
         row.map(|&(status, _)| status)
     };
-    let says = |phrase: &str| {
-        complaint
-            .messages
-            .iter()
-            .any(|message| message.contains(phrase))
-    };
+    let says = |phrase: &str| complaint.openings().any(|opening| opening.contains(phrase));
     (complaint.status)
         .or_else(|| find(IMPLIED_STATUSES, &|code| complaint.has_code(code)))
         .or_else(|| find(IMPLIED_BY_WORDS, &says))

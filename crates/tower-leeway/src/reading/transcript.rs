@@ -68,7 +68,8 @@ impl Transcript {
         } else {
             name.as_bytes()
         };
-        let step = if choices.is_array() {
+        let is_last_chat_chunk = usage.is_object() && self.begun != 0 && choices.is_blank();
+        let step = if choices.is_array() || is_last_chat_chunk {
             self.chat(
                 choices,
                 if usage.is_object() {
@@ -133,43 +134,49 @@ impl Transcript {
     }
 
     fn chat(&mut self, choices: Json<'_>, usage: Json<'_>) -> Step {
-        self.open();
-        let mut step = Step::Quiet;
+        let (mut has_output, mut finishes) = (false, false);
         for choice in choices.items() {
             let [index, delta, text, reason, error] =
                 choice.pick(["index", "delta", "text", "finish_reason", "error"]);
             if !error.is_blank() || reason.word() == b"error" {
                 return Step::Error;
             }
-            self.advance_choice(index, !reason.is_blank());
-            let has_output = || {
-                delta
-                    .members()
-                    .any(|(key, value)| key != b"role" && !value.is_blank())
-            };
-            if !reason.is_blank() || !text.is_blank() || has_output() {
-                step = Step::Content;
+            // Other kinds of stream have choices too.
+            if self.stage == Stage::UnknownFormat && !delta.is_object() && reason.bytes().is_empty()
+            {
+                return Step::Content;
             }
+            self.advance_choice(index, !reason.is_blank());
+            finishes |= !reason.is_blank();
+            has_output |= !text.is_blank()
+                || delta
+                    .members()
+                    .any(|(key, value)| key != b"role" && !value.is_blank());
         }
         if usage.is_object() {
             self.tally.update(usage);
-            self.tally_is_final =
-                self.stage == Stage::Finished || (choices.is_blank() && self.begun != 0);
-            if self.tally_is_final {
-                step = Step::Content;
-            }
+            self.tally_is_final = self.stage == Stage::Finished || choices.is_blank();
+            finishes |= self.tally_is_final;
+        } else if has_output {
+            // Any figures so far leave this output out.
+            self.tally = Tally::default();
         }
-        step
+        content_if(has_output || finishes)
     }
 
     fn gemini(&mut self, json: Json<'_>, candidates: Json<'_>, usage: Json<'_>) -> Step {
-        self.open();
+        if usage.is_object() {
+            self.open();
+        }
         let mut has_output = false;
         for candidate in candidates.items() {
             let [index, content, reason] = candidate.pick(["index", "content", "finishReason"]);
+            let parts = content.get("parts");
+            if self.stage == Stage::UnknownFormat && !parts.is_array() && reason.is_blank() {
+                return Step::Content;
+            }
             self.advance_choice(index, !reason.is_blank());
-            let mut fields = content.get("parts").items().flat_map(Json::members);
-            has_output |= !reason.is_blank() || fields.any(|(_, value)| !value.is_blank());
+            has_output |= !reason.is_blank() || parts.items().any(holds_output);
         }
         if candidates.is_blank() && !json.get("promptFeedback").get("blockReason").is_blank() {
             self.stage = Stage::Finished;
@@ -215,7 +222,7 @@ impl Transcript {
     fn anthropic_or_other(&mut self, kind: &[u8], json: Json<'_>) -> Step {
         match kind {
             b"ping" | b"keepalive" | b"keep-alive" | b"keep_alive" | b"heartbeat" => Step::Quiet,
-            b"message_start" if json.get("message").is_object() => {
+            b"message_start" => {
                 self.open();
                 self.tally.update(json.get("message").get("usage"));
                 Step::Quiet

@@ -4,10 +4,8 @@ mod request;
 mod text;
 mod usage;
 
-#[allow(unused_imports)]
 pub(crate) use request::RequestFacts;
 pub use text::Counting;
-#[allow(unused_imports)]
 pub(crate) use usage::{JsonUsage, Tally, usage_in};
 
 /// The tokens that a reply says the call used.
@@ -36,3 +34,6 @@ pub(crate) struct Estimate {
     /// The request's own cap on output, over all its choices.
     pub(crate) max_output: Option<u64>,
 }
+
+#[cfg(test)]
+mod tests;

@@ -190,7 +190,10 @@ impl<'a> Scan<'a> {
                 self.facts.has_side_effects = true;
                 self.facts.bound_to_provider |= key != b"mcp_servers";
             }
-            b"data_sources" => self.facts.bound_to_provider |= is_set(),
+            // Azure's data sources carry keys, and many small APIs take theirs under these names.
+            b"data_sources" | b"key" | b"token" | b"auth_token" => {
+                self.facts.bound_to_provider |= is_set()
+            }
             _ => {}
         }
     }
@@ -237,6 +240,8 @@ impl<'a> Scan<'a> {
             },
             // A stored prompt, earlier audio, or an MCP server's own credentials.
             (b"prompt" | b"audio", b"id") | (b"headers", _) => self.facts.bound_to_provider = true,
+            // Reasoning that the provider stored.
+            (b"input", b"id") => self.facts.bound_to_provider |= value.word().starts_with(b"rs_"),
             (b"tools", b"container") => {
                 self.facts.bound_to_provider = true;
                 self.facts.has_side_effects = true;

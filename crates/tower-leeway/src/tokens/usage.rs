@@ -11,7 +11,7 @@ use crate::reading::json::{Json, closing_quote};
 /// A usage object larger than this is ignored. Real ones are a few hundred bytes.
 const MAX_USAGE: usize = 16 * 1024;
 
-/// The latest value of each figure, under whichever name the format gives it.
+/// Each figure, under whichever name the format gives it. Updates are running totals.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Tally {
     input: Option<u64>,
@@ -52,7 +52,7 @@ impl Tally {
                 b"thoughtsTokenCount" => (&mut self.thoughts, value),
                 _ => continue,
             };
-            *figure = value.count().or(*figure);
+            *figure = value.count().max(*figure);
         }
     }
 
