@@ -50,7 +50,7 @@ impl<'a> Complaint<'a> {
             match key {
                 b"code" | b"type" | b"status" | b"reason" | b"tag" | b"error_code"
                 | b"error_type" | b"limit_source" | b"quotaId" | b"status_code" | b"statusCode" => {
-                    self.add_code(value)
+                    self.add_code(value);
                 }
                 b"error" | b"errors" | b"detail" | b"message" | b"title" if value.is_string() => {
                     self.add_code(value);

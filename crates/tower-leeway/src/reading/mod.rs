@@ -19,7 +19,7 @@ mod transcript;
 mod values;
 
 pub use dialect::Dialect;
-pub(crate) use events::{EventScanner, Progress};
+pub(crate) use events::EventScanner;
 pub use findings::{QuotaReport, Reading, Refill, Unit, Verdict};
 pub(crate) use headers::{is_event_stream, is_json};
 pub use reader::{Reader, Reply};

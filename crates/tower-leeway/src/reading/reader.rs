@@ -303,7 +303,7 @@ fn add_wait(
         }
         // Not the body's: Gemini advises a wait of seconds for a quota that lasts the day.
         Verdict::QuotaExhausted => {
-            reading.customary_wait = reading.customary_wait.max(in_headers())
+            reading.customary_wait = reading.customary_wait.max(in_headers());
         }
         Verdict::Success | Verdict::Auth | Verdict::BadRequest => {}
     }

@@ -32,6 +32,7 @@ pub(crate) struct RequestFacts {
 }
 
 impl RequestFacts {
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn read(body: &[u8]) -> Self {
         Self::read_with(body, Counting::Estimate)
     }
@@ -192,7 +193,7 @@ impl<'a> Scan<'a> {
             }
             // Azure's data sources carry keys, and many small APIs take theirs under these names.
             b"data_sources" | b"key" | b"token" | b"auth_token" => {
-                self.facts.bound_to_provider |= is_set()
+                self.facts.bound_to_provider |= is_set();
             }
             _ => {}
         }
@@ -216,7 +217,7 @@ impl<'a> Scan<'a> {
                 {
                     b"maxOutputTokens" | b"max_output_tokens" | b"maxTokens" => self.cap(value),
                     b"candidateCount" | b"candidate_count" => {
-                        self.choices = value.count().unwrap_or(1).max(1)
+                        self.choices = value.count().unwrap_or(1).max(1);
                     }
                     _ => {}
                 },

@@ -1,6 +1,6 @@
 use bytes::Bytes;
 
-use super::*;
+use super::{events::Progress, *};
 
 const ROLE: &str = r#"{"choices":[{"index":0,"delta":{"role":"assistant","content":"","refusal":null}}],"usage":null}"#;
 const WORD: &str =
