@@ -4,6 +4,7 @@ use crate::call::Settings;
 use crate::step::{Next, Outcome, Outgoing, Step, Then, service};
 use crate::{
     BudgetLayer, ClassifiedRetryLayer, ConcurrencyLimitLayer, Profile, ProviderFailoverLayer,
+    RateHeaderLayer,
 };
 
 /// The most calls in flight to one provider, however large its quota.
@@ -32,6 +33,7 @@ pub struct LeewayLayer {
     retry: ClassifiedRetryLayer,
     failover: ProviderFailoverLayer,
     budget: BudgetLayer,
+    rate: RateHeaderLayer,
     concurrency: ConcurrencyLimitLayer,
 }
 
@@ -50,6 +52,7 @@ impl LeewayLayer {
             retry: ClassifiedRetryLayer::new(),
             failover: ProviderFailoverLayer::per_origin(),
             budget: BudgetLayer::new(),
+            rate: RateHeaderLayer::new(),
             concurrency: ConcurrencyLimitLayer::per_provider(MAX_IN_FLIGHT),
         }
         .profile(profile)
@@ -86,6 +89,13 @@ impl LeewayLayer {
         self
     }
 
+    /// Replaces the pacing layer, which by default has no ceilings and learns every limit.
+    pub fn rate(mut self, layer: RateHeaderLayer) -> Self {
+        self.settings.absorb(&layer.settings);
+        self.rate = layer;
+        self
+    }
+
     /// Replaces the concurrency layer, which by default allows 8,192 calls to each provider.
     pub fn concurrency(mut self, layer: ConcurrencyLimitLayer) -> Self {
         self.settings.absorb(&layer.settings);
@@ -96,6 +106,7 @@ impl LeewayLayer {
     /// Forgets every pause and closes every breaker, as after topping up an account.
     pub fn reset(&self) {
         self.failover.reset();
+        self.rate.handle().forget_all();
     }
 }
 
@@ -108,6 +119,7 @@ impl Default for LeewayLayer {
 impl Step for LeewayLayer {
     async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
         let next = Then(&self.concurrency, next);
+        let next = Then(&self.rate, next);
         let next = Then(&self.budget, next);
         let next = Then(&self.failover, next);
         let next = Then(&self.retry, next);

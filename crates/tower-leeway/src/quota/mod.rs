@@ -127,6 +127,11 @@ impl Quota {
         }
     }
 
+    /// A quota with the same settings, of which nothing is known.
+    pub(crate) fn forgotten(&self, now: Instant) -> Self {
+        Self::new(now, self.floor)
+    }
+
     /// Whether a call may go now.
     pub(crate) fn check(&mut self, now: Instant, demand: &Demand) -> Result<(), Wait> {
         let time = self.advance(now);

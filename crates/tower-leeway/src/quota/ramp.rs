@@ -99,6 +99,7 @@ impl Ramp {
         if self.rate == 0.0 {
             // The wait for the scout earns one call at most, so that those who waited spread out.
             self.credit = (self.credit + (now - self.at) * rate).min(1.0);
+            self.idle += (now - self.at - patience).max(0.0);
             self.at = now;
         }
         (self.rate, self.burst) = (rate, burst.max(1.0) + rate * TIMER_SLACK);
@@ -110,7 +111,9 @@ impl Ramp {
 
     /// Notes a call, before the ledger does.
     pub(super) fn spend(&mut self, now: Seconds, ledger: &Ledger) {
-        self.began.get_or_insert((now, ledger.total().calls));
+        if self.began.is_none() {
+            (self.began, self.at) = (Some((now, ledger.total().calls)), now);
+        }
         self.earn(now);
         self.credit = (self.credit - 1.0).max(0.0);
     }
@@ -132,8 +135,10 @@ impl Ramp {
 
     fn earn(&mut self, now: Seconds) {
         let earned = self.credit + (now - self.at) * self.rate;
-        if earned > self.burst && self.rate > 0.0 {
-            self.idle += (earned - self.burst) / self.rate;
+        if self.has_credit() {
+            self.idle += now - self.at;
+        } else if earned > 1.0 {
+            self.idle += (earned - 1.0) / self.rate;
         }
         (self.credit, self.at) = (earned.min(self.burst), now);
     }

@@ -70,12 +70,4 @@ impl Quota {
             in_flight: self.in_flight as usize,
         }
     }
-
-    /// The share that is left of the scarcest quota, from 0 to 1. It is 1 while none is known.
-    pub(crate) fn headroom(&self, now: Instant) -> f64 {
-        let now = self.seconds(now);
-        let shares = (self.meters.iter()).map(|meter| meter.level(now, &self.ledger) / meter.limit);
-        let open = if self.hold.until > now { 0.0 } else { 1.0 };
-        shares.fold(open, f64::min).max(0.0)
-    }
 }

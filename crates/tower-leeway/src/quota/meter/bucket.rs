@@ -25,7 +25,13 @@ impl Period {
     }
 
     pub(super) fn likely(&self) -> Seconds {
-        USUAL_PERIOD.max(self.shortest).min(self.longest)
+        let nearest = USUAL_PERIOD.max(self.shortest).min(self.longest);
+        let whole = nearest.floor();
+        if whole >= self.shortest.max(1.0) {
+            whole
+        } else {
+            nearest
+        }
     }
 
     pub(super) fn shortest(&self) -> Seconds {

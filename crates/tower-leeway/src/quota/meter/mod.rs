@@ -29,6 +29,8 @@ struct Anchor {
     level: f64,
     /// All that was sent since.
     unread: Load,
+    /// That call was rejected for want of room.
+    emptied: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -69,6 +69,7 @@ impl Meter {
                 at: sent,
                 level: 0.0,
                 unread: ledger.after(sent),
+                emptied: false,
             },
             tariff: Tariff::new(report.unit),
             bucket_votes: -1,
@@ -92,7 +93,7 @@ impl Meter {
 
     pub(in crate::quota) fn observe(&mut self, seen: &Sighting<'_>, ledger: &Ledger) {
         let first = !std::mem::replace(&mut self.seen_at, seen.now).is_finite();
-        if seen.ticket.sent < self.anchor.at - REORDERING {
+        if self.is_outdated(seen) {
             return;
         }
         self.read_terms(seen);
@@ -110,7 +111,12 @@ impl Meter {
             (false, true) => (self.correct_bucket(seen, span, range), false),
             (false, false) => self.correct_window(seen, span, range, ledger),
         };
-        self.anchor = Anchor { at, level, unread };
+        self.anchor = Anchor {
+            at,
+            level,
+            unread,
+            emptied: seen.short,
+        };
 
         if self.is_bucket() {
             self.read_refill(seen);
@@ -128,6 +134,14 @@ impl Meter {
             }
             self.window.observe(seen, renewed, began);
         }
+    }
+
+    /// Whether the anchor is known to be the later news.
+    fn is_outdated(&self, seen: &Sighting<'_>) -> bool {
+        let sent = seen.ticket.sent;
+        sent < self.anchor.at - REORDERING
+            || (sent <= self.anchor.at && self.anchor.emptied && !seen.short)
+            || (sent < self.anchor.at && !self.is_bucket() && self.window.began_after(sent))
     }
 
     fn read_terms(&mut self, seen: &Sighting<'_>) {
@@ -308,7 +322,7 @@ impl Meter {
         let kept = latency / (latency + span.elapsed);
         self.shortfall = (self.shortfall * kept - correction).max(0.0);
         self.margin *= MARGIN_MEMORY / (MARGIN_MEMORY + span.load.calls.max(0.0));
-        if correction < 0.0 {
+        if correction < -1e-3 {
             // The prediction now stands at the very top of what the reading allows.
             self.margin = self.margin.max(self.shortfall + span.vagueness / 2.0);
         }

@@ -55,6 +55,10 @@ impl Window {
         self.period
     }
 
+    pub(super) fn began_after(&self, time: Seconds) -> bool {
+        self.renewed_before && self.start > time
+    }
+
     pub(super) fn is_guessed(&self) -> bool {
         self.guessed
     }

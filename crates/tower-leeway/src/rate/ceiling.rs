@@ -1,0 +1,215 @@
+//! Limits that the user sets, kept by governor.
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use governor::RateLimiter;
+use governor::clock::Clock;
+use governor::middleware::NoOpMiddleware;
+use governor::nanos::Nanos;
+use governor::state::{NotKeyed, StateStore};
+use tokio::time::Instant;
+
+use crate::quota::{Cause, Demand, Wait};
+
+/// Keeps governor's nanoseconds within 64 bits.
+const LONGEST_REFILL: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
+
+/// A rate and a burst that calls keep under, whatever the provider allows.
+///
+/// ```
+/// use tower_leeway::RateHeaderLayer;
+/// use tower_leeway::rate::Ceiling;
+///
+/// let pacing = RateHeaderLayer::new()
+///     .request_ceiling(Ceiling::per_second(10).burst(2))
+///     .token_ceiling(Ceiling::per_minute(200_000));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Ceiling {
+    interval: Duration,
+    burst: NonZeroU32,
+}
+
+impl Ceiling {
+    /// `amount` in each `period`, all of which may go at once after a quiet time.
+    ///
+    /// # Panics
+    /// If `amount` is zero, as do the other constructors.
+    pub fn new(amount: u32, period: Duration) -> Self {
+        let burst = NonZeroU32::new(amount).expect("a ceiling must be above zero");
+        Self {
+            interval: period / amount,
+            burst,
+        }
+    }
+
+    /// `amount` a second.
+    pub fn per_second(amount: u32) -> Self {
+        Self::new(amount, Duration::from_secs(1))
+    }
+
+    /// `amount` a minute.
+    pub fn per_minute(amount: u32) -> Self {
+        Self::new(amount, Duration::from_secs(60))
+    }
+
+    /// How much may go at once; at least 1. A call larger than this goes when all of it is free.
+    pub fn burst(mut self, amount: u32) -> Self {
+        self.burst = NonZeroU32::new(amount).unwrap_or(NonZeroU32::MIN);
+        self
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Chosen {
+    pub(super) requests: Option<Ceiling>,
+    pub(super) tokens: Option<Ceiling>,
+}
+
+/// The running state of the chosen ceilings. Clones share it.
+#[derive(Clone)]
+pub(super) struct Ceilings {
+    requests: Option<Arc<Limiter>>,
+    tokens: Option<Arc<Limiter>>,
+}
+
+impl Ceilings {
+    pub(super) fn new(chosen: Chosen) -> Self {
+        let limiter = |ceiling| Arc::new(Limiter::new(ceiling));
+        Self {
+            requests: chosen.requests.map(limiter),
+            tokens: chosen.tokens.map(limiter),
+        }
+    }
+
+    pub(super) fn counts_tokens(&self) -> bool {
+        self.tokens.is_some()
+    }
+
+    pub(super) fn wait(&self, demand: &Demand) -> Option<Wait> {
+        let until = self
+            .costs(demand)
+            .filter_map(|(limiter, cost)| limiter.ready_at(cost))
+            .max()?;
+        Some(Wait {
+            until,
+            // Tokens come back when a call is settled.
+            certain: !self.counts_tokens(),
+            tentative: false,
+            passable: false,
+            cause: Cause::RateLimited,
+        })
+    }
+
+    pub(super) fn spend(&self, demand: &Demand) {
+        self.costs(demand)
+            .for_each(|(limiter, cost)| limiter.charge(cost.into()));
+    }
+
+    pub(super) fn refund(&self, demand: &Demand) {
+        self.costs(demand)
+            .for_each(|(limiter, cost)| limiter.give_back(cost.into()));
+    }
+
+    /// Replaces the tokens reserved for `demand` by those that it `used`.
+    pub(super) fn settle(&self, demand: &Demand, used: u64) {
+        let Some(limiter) = &self.tokens else { return };
+        let reserved = u64::from(limiter.reservation(demand));
+        limiter.give_back(reserved.saturating_sub(used));
+        limiter.charge(used.saturating_sub(reserved));
+    }
+
+    fn costs(&self, demand: &Demand) -> impl Iterator<Item = (&Limiter, u32)> {
+        let requests = self.requests.as_deref().map(|limiter| (limiter, 1));
+        let tokens = self
+            .tokens
+            .as_deref()
+            .map(|limiter| (limiter, limiter.reservation(demand)));
+        requests.into_iter().chain(tokens)
+    }
+}
+
+/// governor decides when a cost fits. Charging is apart from that, since a call needs room in
+/// several limits at once, and since governor can neither refund nor run into debt.
+struct Limiter {
+    judge: RateLimiter<NotKeyed, FullAt, TokioClock, NoOpMiddleware<Duration>>,
+    full_at: FullAt,
+    ceiling: Ceiling,
+}
+
+impl Limiter {
+    fn new(mut ceiling: Ceiling) -> Self {
+        let longest = LONGEST_REFILL / ceiling.burst.get();
+        ceiling.interval = ceiling.interval.clamp(Duration::from_nanos(1), longest);
+        let quota =
+            governor::Quota::with_period(ceiling.interval).expect("the interval is above zero");
+        let full_at = FullAt::default();
+        let clock = TokioClock(Instant::now());
+        Self {
+            judge: RateLimiter::new(quota.allow_burst(ceiling.burst), full_at.clone(), clock),
+            full_at,
+            ceiling,
+        }
+    }
+
+    fn reservation(&self, demand: &Demand) -> u32 {
+        let tokens = demand
+            .tokens
+            .input
+            .saturating_add(demand.tokens.max_output.unwrap_or(0));
+        tokens.clamp(1, self.ceiling.burst.get().into()) as u32
+    }
+
+    fn ready_at(&self, cost: u32) -> Option<Instant> {
+        let refusal = self.judge.check_n(NonZeroU32::new(cost)?).ok()?.err()?;
+        Some(self.judge.clock().0 + refusal.earliest_possible())
+    }
+
+    fn charge(&self, cost: u64) {
+        let (now, time) = (
+            self.judge.clock().now().as_nanos() as u64,
+            self.time_to_earn(cost),
+        );
+        let latest = now + 2 * LONGEST_REFILL.as_nanos() as u64;
+        (self.full_at.0).update(Relaxed, Relaxed, |at| (at.max(now) + time).min(latest));
+    }
+
+    fn give_back(&self, cost: u64) {
+        let time = self.time_to_earn(cost);
+        (self.full_at.0).update(Relaxed, Relaxed, |at| at.saturating_sub(time));
+    }
+
+    fn time_to_earn(&self, cost: u64) -> u64 {
+        (self.ceiling.interval.as_nanos() * u128::from(cost)).min(LONGEST_REFILL.as_nanos()) as u64
+    }
+}
+
+/// When the limiter is full again, in nanoseconds on its clock. governor only reads it.
+#[derive(Clone, Default)]
+struct FullAt(Arc<AtomicU64>);
+
+impl StateStore for FullAt {
+    type Key = NotKeyed;
+
+    fn measure_and_replace<T, F, E>(&self, _: &NotKeyed, decide: F) -> Result<T, E>
+    where
+        F: Fn(Option<Nanos>) -> Result<(T, Nanos), E>,
+    {
+        decide(Some(Nanos::new(self.0.load(Relaxed)))).map(|(outcome, _)| outcome)
+    }
+}
+
+/// The time since an instant, on a clock that tests can pause.
+struct TokioClock(Instant);
+
+impl Clock for TokioClock {
+    type Instant = Duration;
+
+    fn now(&self) -> Duration {
+        self.0.elapsed()
+    }
+}

@@ -1,0 +1,213 @@
+//! Learns each quota from the provider's replies, and paces calls to it.
+//!
+//! It needs no limits. It reads the rate-limit headers of any [known dialect](crate::reading),
+//! measures limits that are not reported, and holds every caller through a stated wait. Waiting
+//! calls go by [`Priority`](crate::Priority), and within a priority the runs take turns.
+//!
+//! A quota is kept for each origin, credential and named resource, and under
+//! [`Profile::Llm`](crate::Profile::Llm) for each model.
+//!
+//! ```
+//! use tower::ServiceBuilder;
+//! use tower_leeway::{Profile, RateHeaderLayer};
+//!
+//! # let client = ();
+//! let pacing = RateHeaderLayer::new().profile(Profile::Llm);
+//! let handle = pacing.handle();
+//! let service = ServiceBuilder::new().layer(pacing).service(client);
+//!
+//! for quota in handle.quotas() {
+//!     for level in &quota.limits.levels {
+//!         println!("{}: {} {:?} left", quota.host, level.remaining, level.unit);
+//!     }
+//! }
+//! ```
+
+mod account;
+#[cfg(feature = "ceilings")]
+mod ceiling;
+mod handle;
+mod pacer;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use self::account::Account;
+#[cfg(feature = "ceilings")]
+pub use self::ceiling::Ceiling;
+pub use self::handle::{QuotaStatus, RateHandle};
+use self::pacer::{InFlight, Pacer};
+use crate::advice::Reason;
+use crate::call::Settings;
+use crate::gate::{MAX_QUEUE, Permit};
+use crate::identity::fingerprint;
+use crate::quota::Demand;
+pub use crate::quota::{Limits, QuotaLevel};
+use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
+use crate::table::Table;
+use crate::{Profile, Verdict};
+
+/// How many combinations of origin, credential and model are remembered.
+const MAX_ACCOUNTS: usize = 16_384;
+/// For a call rejected 2, 3 and more times: the share of its remaining wait for which it leaves
+/// the probing to other calls, so that its few sends span all the time that it has.
+const PROBING_RESTS: [f64; 3] = [0.03, 0.2, 0.95];
+
+/// Applies [`RateHeader`]. Clones, and every service made from them, share what is learned.
+#[derive(Clone)]
+#[must_use]
+pub struct RateHeaderLayer {
+    pub(crate) settings: Settings,
+    terms: Terms,
+    accounts: Arc<Table<u64, Account>>,
+}
+
+/// What the user has set for every quota.
+#[derive(Clone, Copy, Debug)]
+struct Terms {
+    floor: Option<u64>,
+    max_queue: usize,
+    #[cfg(feature = "ceilings")]
+    ceilings: ceiling::Chosen,
+}
+
+service! {
+    /// Paces calls to the provider's quotas. See the [module](self).
+    RateHeader for RateHeaderLayer, replays
+}
+
+impl RateHeaderLayer {
+    /// A layer that knows no limits yet.
+    pub fn new() -> Self {
+        Self {
+            settings: Settings::default(),
+            terms: Terms {
+                floor: None,
+                max_queue: MAX_QUEUE,
+                #[cfg(feature = "ceilings")]
+                ceilings: ceiling::Chosen::default(),
+            },
+            accounts: Arc::new(Table::new(MAX_ACCOUNTS)),
+        }
+    }
+
+    /// The requests of each reported quota that batch and speculative calls leave to more urgent
+    /// ones, with the like share of tokens. By default 20, or a tenth of a limit under 200.
+    pub fn floor(mut self, requests: u64) -> Self {
+        self.terms.floor = Some(requests);
+        self
+    }
+
+    /// How many calls may wait for one quota; 131,072 by default. The next is refused with a 503,
+    /// unless it can take the place of a less urgent one.
+    pub fn max_queue(mut self, calls: usize) -> Self {
+        self.terms.max_queue = calls;
+        self
+    }
+
+    /// Sends no more requests than this for any one origin, credential and model, whatever the
+    /// provider allows. Lower limits are still learned.
+    #[cfg(feature = "ceilings")]
+    pub fn request_ceiling(mut self, ceiling: Ceiling) -> Self {
+        self.terms.ceilings.requests = Some(ceiling);
+        self
+    }
+
+    /// The same for tokens. A call reserves its estimated input and its `max_tokens`, and is
+    /// settled from the usage in its reply.
+    #[cfg(feature = "ceilings")]
+    pub fn token_ceiling(mut self, ceiling: Ceiling) -> Self {
+        self.terms.ceilings.tokens = Some(ceiling);
+        self
+    }
+
+    /// A handle that shows what the layer has learned.
+    pub fn handle(&self) -> RateHandle {
+        RateHandle::new(self.accounts.clone())
+    }
+
+    fn demand_of(&self, request: &Outgoing) -> Demand {
+        let has_tokens = request.profile() == Profile::Llm || request.is_inference();
+        #[cfg(feature = "ceilings")]
+        let has_tokens = has_tokens || self.terms.ceilings.tokens.is_some();
+        let (repeat, rejections) = {
+            let record = request.call.record();
+            let sent = record.attempts.iter().filter(|attempt| attempt.was_sent());
+            let rejected = sent
+                .clone()
+                .filter(|attempt| attempt.verdict == Verdict::RateLimited);
+            (sent.count() > 0, rejected.count())
+        };
+        Demand {
+            priority: request.priority(),
+            tokens: if has_tokens {
+                request.facts().estimate
+            } else {
+                Default::default()
+            },
+            repeat,
+            scouts_from: rejections.checked_sub(2).map(|rests| {
+                let now = Instant::now();
+                let time_left = (request.wait_limit(now) - now).min(request.profile().max_wait());
+                now + time_left.mul_f64(PROBING_RESTS[rests.min(PROBING_RESTS.len() - 1)])
+            }),
+        }
+    }
+
+    async fn admit(&self, account: &Account, request: &Outgoing) -> Result<Permit<Pacer>, Refusal> {
+        let (path, demand) = (request.head.uri.path(), self.demand_of(request));
+        let gate = account.gate_for(path);
+        let admission = gate.enter(request, demand).await;
+        // While the call waited, its route may have turned out to belong to another resource.
+        match account.other_gate_for(path, &gate) {
+            Some(other) => {
+                drop(admission);
+                Box::pin(other.enter(request, demand)).await
+            }
+            None => admission,
+        }
+    }
+}
+
+impl Default for RateHeaderLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Step for RateHeaderLayer {
+    async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
+        let new_account = || Account::new(request, self.terms);
+        let Some(account) =
+            (self.accounts).get_or_insert(key_of(request), request.started, new_account)
+        else {
+            return Refusal::because(Reason::Overloaded, "Too many quotas are in use.").into();
+        };
+        let call = match self.admit(&account, request).await {
+            Ok(permit) => InFlight::new(permit),
+            Err(refusal) => return refusal.into(),
+        };
+        let mut outcome = next.send(request).await;
+        let settlement = call.finish(&account, request.head.uri.path(), &mut outcome.finding);
+        if let Some(settlement) = settlement.filter(|_| request.is_billed_by_usage()) {
+            outcome.on_end(move |usage| settlement.settle(usage));
+        }
+        outcome
+    }
+}
+
+impl fmt::Debug for RateHeaderLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RateHeaderLayer")
+            .field("terms", &self.terms)
+            .finish_non_exhaustive()
+    }
+}
+
+fn key_of(request: &Outgoing) -> u64 {
+    fingerprint(|hasher| request.hash_quota_key(hasher))
+}
