@@ -6,6 +6,8 @@ pub mod budget;
 pub mod cache;
 pub mod concurrency;
 pub mod failover;
+#[cfg(feature = "proxy")]
+pub mod proxy;
 pub mod rate;
 pub mod reading;
 pub mod retry;

@@ -1,0 +1,117 @@
+//! Reads request bodies whole, so that they can be sent again, within bounds of size and time.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::StatusCode;
+use http_body::Body as _;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::timeout;
+
+use crate::rejection::Rejection;
+
+/// The most that the layers replay.
+const MAX_BODY_BYTES: usize = 32 << 20;
+const LINGER: Duration = Duration::from_secs(5);
+
+pub(crate) struct Intake {
+    held: AtomicUsize,
+    max_held: usize,
+    timeout: Duration,
+}
+
+/// Counts a body against the memory for all bodies, until it is dropped.
+pub(crate) struct Claim<'a> {
+    intake: &'a Intake,
+    bytes: usize,
+}
+
+impl Intake {
+    pub(crate) fn new(max_held: usize, timeout: Duration) -> Self {
+        let held = AtomicUsize::new(0);
+        Self {
+            held,
+            max_held,
+            timeout,
+        }
+    }
+
+    pub(crate) async fn read(&self, body: &mut Incoming) -> Result<(Bytes, Claim<'_>), Rejection> {
+        let mut claim = Claim {
+            intake: self,
+            bytes: 0,
+        };
+        let Ok(bytes) = timeout(self.timeout, collect(body, &mut claim)).await else {
+            return Err(Rejection::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "slow_request",
+                "The request's body did not arrive in time.",
+            ));
+        };
+        Ok((bytes?, claim))
+    }
+}
+
+async fn collect(body: &mut Incoming, claim: &mut Claim<'_>) -> Result<Bytes, Rejection> {
+    let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+    check_size(declared)?;
+    let mut joined = BytesMut::new();
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|_| Rejection::bad_request("The request's body broke off."))?;
+        let Ok(chunk) = frame.into_data() else {
+            continue;
+        };
+        // Bytes are counted as they come: a size that is only declared takes nothing from others.
+        claim.add(chunk.len())?;
+        if joined.is_empty() && body.is_end_stream() {
+            return Ok(chunk);
+        }
+        let expected = declared.min(claim.bytes.saturating_mul(16));
+        joined.reserve(expected.saturating_sub(joined.len()));
+        joined.extend_from_slice(&chunk);
+    }
+    Ok(joined.freeze())
+}
+
+fn check_size(bytes: usize) -> Result<(), Rejection> {
+    match bytes <= MAX_BODY_BYTES {
+        true => Ok(()),
+        false => Err(Rejection::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "request_too_large",
+            "The request's body is over 32 MiB. Do not repeat it unchanged.",
+        )),
+    }
+}
+
+/// Reads on for a while after a rejection. Closing on a client that is still sending resets the
+/// connection, and the client then never sees why.
+pub(crate) fn discard(mut body: Incoming) {
+    if !body.is_end_stream() {
+        let reading = async move { while let Some(Ok(_)) = body.frame().await {} };
+        tokio::spawn(timeout(LINGER, reading));
+    }
+}
+
+impl Claim<'_> {
+    fn add(&mut self, bytes: usize) -> Result<(), Rejection> {
+        self.bytes += bytes;
+        let held = self.intake.held.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        check_size(self.bytes)?;
+        match held <= self.intake.max_held {
+            true => Ok(()),
+            false => Err(Rejection::overloaded(
+                "This call did not run because the gateway holds too many requests. Try again \
+                 shortly, with fewer calls at once.",
+            )),
+        }
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.intake.held.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,130 @@
+//! Call options and reports as HTTP headers, for a proxy that puts the stack before other programs.
+//!
+//! ```
+//! use tower::{Layer, ServiceExt, service_fn};
+//! use tower_leeway::{Body, LeewayLayer, proxy};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), tower::BoxError> {
+//! # let client = service_fn(|_| async { Ok::<_, std::io::Error>(http::Response::new(Body::empty())) });
+//! let service = LeewayLayer::default().answer_errors().layer(client);
+//!
+//! let incoming = http::Request::get("/v1/models").header("priority", "u=0").body(Body::empty())?;
+//! let (mut head, body) = incoming.into_parts();
+//! proxy::prepare_request(&mut head)?;
+//! let mut response = service.oneshot(http::Request::from_parts(head, body)).await?;
+//! proxy::prepare_response(&mut response);
+//!
+//! assert_eq!(response.headers()["x-leeway-source"], "upstream");
+//! # Ok(()) }
+//! ```
+
+mod options;
+mod report;
+
+#[cfg(test)]
+mod tests;
+
+use http::header::CONNECTION;
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, Response, Version};
+use smallvec::SmallVec;
+
+pub use options::InvalidHeader;
+
+/// Turns a request that a server has received into one for the stack.
+///
+/// These headers become [`CallOptions`](crate::CallOptions), and are not sent on:
+///
+/// | Header | Value |
+/// |---|---|
+/// | `Priority` | `u=0` (urgent) to `u=7` (batch), as in RFC 9218 |
+/// | `x-run-id` | the run's name |
+/// | `x-leeway-affinity` | a key that keeps a conversation on one provider |
+/// | `x-leeway-deadline`, `x-leeway-max-wait` | a time of up to an hour, such as `30s` |
+/// | `x-leeway-freshness` | `fresh`, `refresh`, `bypass`, or an age such as `5m` |
+///
+/// Runs and affinity keys belong to the caller's credentials: two callers that pick the same name
+/// do not meet. Hop-by-hop headers are dropped, as are those that name a host, and
+/// `Accept-Encoding`, since the layers must be able to read the reply.
+///
+/// # Errors
+///
+/// If one of the headers in the table has a value that cannot be used.
+pub fn prepare_request(head: &mut Parts) -> Result<(), InvalidHeader> {
+    if let Some(options) = options::read(head)? {
+        head.extensions.insert(options);
+    }
+    head.version = Version::HTTP_11;
+    strip(&mut head.headers, |name| {
+        matches!(
+            name,
+            "accept-encoding"
+                | "expect"
+                | "forwarded"
+                | "host"
+                | "priority"
+                | "x-forwarded-host"
+                | "x-original-url"
+                | "x-rewrite-url"
+                | "x-run-id"
+        )
+    });
+    Ok(())
+}
+
+/// Turns the stack's response into one for a server to send, with its [`Report`](crate::Report)
+/// in headers and no hop-by-hop ones.
+///
+/// | Header | Value |
+/// |---|---|
+/// | `x-leeway-source` | `upstream`, `cached`, `shared` or `local` |
+/// | `x-leeway-provider` | whose answer this is |
+/// | `x-leeway-attempts` | a structured list (RFC 9651), such as `"a";verdict=rate_limited;status=429;ms=12, "b";verdict=success;status=200;ms=340` |
+/// | `x-leeway-reason`, `x-leeway-advice` | why the call was not served, and what to tell a model |
+///
+/// In names and advice, `%` and all that is not printable ASCII are percent-encoded.
+pub fn prepare_response<B>(response: &mut Response<B>) {
+    *response.version_mut() = Version::HTTP_11;
+    let mut headers = std::mem::take(response.headers_mut());
+    // The provider's other addresses are not ours.
+    strip(&mut headers, |name| name == "alt-svc");
+    if let Some(report) = crate::Report::of(response) {
+        report::write(report, &mut headers);
+    }
+    *response.headers_mut() = headers;
+}
+
+/// Removes hop-by-hop headers, our own, and those that `also` picks.
+fn strip(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
+    let mut unwanted: SmallVec<[HeaderName; 8]> = (headers.keys())
+        .filter(|name| {
+            let name = name.as_str();
+            is_hop_by_hop(name) || name.starts_with("x-leeway-") || also(name)
+        })
+        .cloned()
+        .collect();
+    let listed = (headers.get_all(CONNECTION).iter())
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','))
+        .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
+        .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok());
+    unwanted.extend(listed);
+    for name in unwanted {
+        headers.remove(name);
+    }
+}
+
+fn is_hop_by_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "proxy-connection"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}

@@ -1,0 +1,106 @@
+//! Reads a call's options from its headers.
+
+use std::fmt;
+use std::hash::Hasher;
+use std::time::Duration;
+
+use http::HeaderValue;
+use http::request::Parts;
+use sfv::{Dictionary, ListEntry, Parser};
+
+use crate::identity::hash_account;
+use crate::{CallOptions, Freshness, Priority};
+
+/// Keeps a caller from holding its place in a queue, and its body in memory, for ever.
+const LONGEST_TIME: Duration = Duration::from_secs(3600);
+
+/// A header that sets a call's options has a value that cannot be used. The message does not
+/// repeat the value.
+#[derive(Debug)]
+pub struct InvalidHeader {
+    name: &'static str,
+    expected: &'static str,
+}
+
+impl fmt::Display for InvalidHeader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "The {} header must be {}.", self.name, self.expected)
+    }
+}
+
+impl std::error::Error for InvalidHeader {}
+
+/// `None` if the headers choose nothing.
+pub(super) fn read(head: &Parts) -> Result<Option<CallOptions>, InvalidHeader> {
+    let mut chosen = None::<CallOptions>;
+    for (name, value) in &head.headers {
+        let mut so_far = || chosen.take().unwrap_or_default();
+        chosen = Some(match name.as_str() {
+            "priority" => match priority(value) {
+                Some(priority) => so_far().priority(priority),
+                None => continue,
+            },
+            "x-run-id" if !value.is_empty() => so_far().run(callers_own(head, value)),
+            "x-leeway-affinity" if !value.is_empty() => so_far().affinity(callers_own(head, value)),
+            "x-leeway-deadline" => so_far().deadline(limit("x-leeway-deadline", value)?),
+            "x-leeway-max-wait" => so_far().max_wait(limit("x-leeway-max-wait", value)?),
+            "x-leeway-freshness" => so_far().freshness(freshness(value)?),
+            _ => continue,
+        });
+    }
+    Ok(chosen)
+}
+
+/// RFC 9218 has a malformed field, or an urgency out of range, ignored.
+fn priority(value: &HeaderValue) -> Option<Priority> {
+    let members: Dictionary = Parser::new(value.as_bytes()).parse().ok()?;
+    let ListEntry::Item(urgency) = members.get("u")? else {
+        return None;
+    };
+    Priority::from_urgency(urgency.bare_item.as_integer()?.try_into().ok()?)
+}
+
+fn duration(value: &HeaderValue) -> Option<Duration> {
+    humantime::parse_duration(value.to_str().ok()?).ok()
+}
+
+fn limit(name: &'static str, value: &HeaderValue) -> Result<Duration, InvalidHeader> {
+    let expected = "a time of up to an hour, such as 30s or 500ms";
+    let time = duration(value).filter(|time| *time <= LONGEST_TIME);
+    time.ok_or(InvalidHeader { name, expected })
+}
+
+fn freshness(value: &HeaderValue) -> Result<Freshness, InvalidHeader> {
+    Ok(match value.as_bytes() {
+        b"fresh" => Freshness::Fresh,
+        b"refresh" => Freshness::Refresh,
+        b"bypass" => Freshness::Bypass,
+        _ => Freshness::MaxAge(duration(value).ok_or(InvalidHeader {
+            name: "x-leeway-freshness",
+            expected: "fresh, refresh, bypass, or an age such as 5m",
+        })?),
+    })
+}
+
+/// A name that only the holder of the request's credentials can give. It is the same in every
+/// process, so that proxies which share their budgets agree on it.
+fn callers_own(head: &Parts, name: &HeaderValue) -> String {
+    let mut digest = Digest(blake3::Hasher::new());
+    hash_account(head, &mut digest);
+    digest.write(name.as_bytes());
+    digest.0.finalize().to_hex()[..32].to_owned()
+}
+
+struct Digest(blake3::Hasher);
+
+impl Hasher for Digest {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        let mut first = [0; 8];
+        self.0.finalize_xof().fill(&mut first);
+        u64::from_le_bytes(first)
+    }
+}
