@@ -35,6 +35,8 @@ mod report;
 mod stack;
 mod step;
 mod table;
+#[cfg(test)]
+mod testing;
 mod transport;
 
 pub use advice::{Advice, tool_result};

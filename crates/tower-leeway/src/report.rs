@@ -20,7 +20,7 @@ use crate::{Money, Price, Verdict};
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), std::convert::Infallible> {
-/// # let client = service_fn(|_| async { Ok(http::Response::new(Body::empty())) });
+/// # let client = service_fn(|_| async { Ok::<_, std::convert::Infallible>(http::Response::new(Body::empty())) });
 /// let service = ClassifiedRetryLayer::new().layer(client);
 /// let response = service.oneshot(http::Request::new(Body::empty())).await?;
 ///

@@ -26,6 +26,9 @@
 mod texts;
 mod tool;
 
+#[cfg(test)]
+mod tests;
+
 use std::fmt;
 use std::time::Duration;
 

@@ -14,7 +14,7 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), std::convert::Infallible> {
-//! # let client = service_fn(|_| async { Ok(http::Response::new(Body::empty())) });
+//! # let client = service_fn(|_| async { Ok::<_, std::convert::Infallible>(http::Response::new(Body::empty())) });
 //! let service = BudgetLayer::new().layer(client);
 //!
 //! let budget = Budget::calls(25);

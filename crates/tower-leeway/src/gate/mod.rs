@@ -16,6 +16,7 @@ use std::fmt;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -91,11 +92,13 @@ impl Blocked {
     }
 
     fn refusal(&self, now: Instant) -> Refusal {
+        // Without the last nanoseconds, which would round a stated two seconds up to three.
+        let wait_until = |end: Instant| {
+            let wait = end.duration_since(now);
+            Duration::new(wait.as_secs(), wait.subsec_micros() * 1000)
+        };
         Refusal {
-            wait: self
-                .not_before
-                .or(self.recheck_at)
-                .map(|end| end.duration_since(now)),
+            wait: self.not_before.or(self.recheck_at).map(wait_until),
             ..Refusal::new(self.reason)
         }
     }

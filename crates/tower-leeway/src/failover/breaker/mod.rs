@@ -231,6 +231,6 @@ pub(super) fn report(pass: Permit<Breaker>, finding: &Finding, policy: &BreakerP
     };
     let now = Instant::now();
     pass.redeem(now, |breaker, pass| {
-        breaker.record(now, &pass, failed, policy)
+        breaker.record(now, &pass, failed, policy);
     });
 }

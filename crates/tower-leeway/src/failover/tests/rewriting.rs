@@ -1,0 +1,226 @@
+use bytes::Bytes;
+use tower::BoxError;
+
+use super::*;
+
+fn pair(first: Provider, second: Provider, a: &Upstream, b: &Upstream) -> impl Client + use<> {
+    ProviderFailoverLayer::new([first, second])
+        .unwrap()
+        .profile(Profile::Llm)
+        .layer(network(&[a, b]))
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_fallback_sees_only_its_own_host_model_and_credential() {
+    let (a, b) = (Upstream::openai().always(503), Upstream::openai());
+    let second = Provider::new("b", "http://b.test/api/?version=2")
+        .secret_header("x-key", "own")
+        .model("big \"1\"");
+    let client = pair(Provider::new("a", "http://a.test/v1"), second, &a, &b);
+    let body = r#"{"model":"m","messages":[]}"#;
+    let request = post(
+        "http://a.test/v1/chat/completions?api_key=planted&pageToken=7",
+        body,
+    )
+    .header("authorization", "Bearer planted")
+    .header("x-api-key", "planted")
+    .header("x-odd-name", "planted")
+    .header("host", "a.test")
+    .header("content-type", "application/json")
+    .header("content-length", &body.len().to_string());
+    let response = client.send(request).await;
+
+    assert_eq!(a.requests()[0].header("x-odd-name"), Some("planted"));
+    assert_eq!(a.requests()[0].query("api_key").unwrap(), "planted");
+    let seen = &b.requests()[0];
+    assert_eq!(
+        seen.uri,
+        "http://b.test/api/chat/completions?pageToken=7&version=2"
+    );
+    assert_eq!(seen.json(), json!({"model": "big \"1\"", "messages": []}));
+    assert_eq!(
+        seen.header("content-length"),
+        Some(&*seen.body.len().to_string())
+    );
+    assert_eq!((seen.header("x-key"), seen.headers.len()), (Some("own"), 3));
+    assert!(!format!("{:?}", report(&response)).contains("planted"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_second_key_to_one_api_gets_the_headers_but_not_the_first_key() {
+    let a = Upstream::openai().script([429]);
+    let first = Provider::new("one", "http://a.test/v1").secret_query("k", "first");
+    let client = pair(first, provider("a"), &a, &a);
+    client
+        .send(
+            ask()
+                .header("x-feature", "on")
+                .header("openai-project", "callers"),
+        )
+        .await;
+    let seen = &a.requests()[1];
+    assert_eq!(
+        (seen.uri.query(), seen.header("openai-project")),
+        (None, None)
+    );
+    assert_eq!(
+        (seen.header("x-feature"), seen.header("authorization")),
+        (Some("on"), Some("Bearer key-a"))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_to_anywhere_else_gets_no_key() {
+    let upstream = Upstream::silent();
+    let client = failover(2).layer(upstream.clone());
+    let elsewhere = [
+        "http://other.test/v1/x",
+        "http://a.test/v10",
+        "http://a.test:81/v1",
+        "https://a.test/v1",
+    ];
+    client.send_all(elsewhere.map(get)).await;
+    assert!(
+        upstream
+            .requests()
+            .iter()
+            .map(|sent| sent.uri.to_string())
+            .eq(elsewhere)
+    );
+    assert!(
+        upstream
+            .requests()
+            .iter()
+            .all(|sent| sent.headers.is_empty())
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_path_leads_out_of_the_base_url() {
+    let upstream = Upstream::silent();
+    let client = failover(1).layer(upstream.clone());
+    for path in ["/../admin", "/x/%2e%2E/%2e./admin", "/..%2fadmin", "*"] {
+        assert_eq!(client.send(get(path)).await.status(), 400, "{path}");
+    }
+    client.send(get("//other.test/x")).await;
+    assert!(
+        upstream
+            .requests()
+            .iter()
+            .map(|sent| &sent.uri)
+            .eq(["http://a.test/v1//other.test/x"])
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idempotency_key_repeats_a_call_only_where_it_was_first_sent() {
+    let (a, b) = (Upstream::silent().script([500, 429]), Upstream::silent());
+    let client = LeewayLayer::default()
+        .failover(failover(2))
+        .layer(network(&[&a, &b]));
+    let response = client
+        .send(post("/jobs", "paid").header("idempotency-key", "k"))
+        .await;
+    assert_eq!(chain(&response), "a:500 a:429 a:200");
+
+    a.enqueue(Reply::refuse());
+    assert_eq!(
+        chain(&client.send(post("/jobs", "paid")).await),
+        "a:none b:200"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_about_stored_state_stays_with_its_provider() {
+    let bound = || chat(json!({"previous_response_id": "r1"}));
+    let b = Upstream::openai();
+    for request in [
+        bound(),
+        get("/files/f1"),
+        post("/embeddings", r#"{"model":"m"}"#),
+    ] {
+        let client = pair(
+            provider("a"),
+            provider("b").model("chat"),
+            &Upstream::openai().always(429),
+            &b,
+        );
+        assert_eq!(client.send(request).await.status(), 429);
+    }
+    assert_eq!(b.received(), 0);
+
+    let client = alone(&[&Upstream::openai().script([500]), &b]);
+    let conversation = || CallOptions::new().affinity("c");
+    assert_eq!(server(&client.send(ask().with(conversation())).await), "b");
+    assert_eq!(
+        server(&client.send(bound().with(conversation())).await),
+        "b"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_model_in_the_path_is_renamed_as_text() {
+    let upstream = Upstream::silent();
+    let layer = ProviderFailoverLayer::new([provider("a").rename_model("small", "x/y?z")]).unwrap();
+    layer
+        .layer(upstream.clone())
+        .send(post("/models/small:generateContent", "{}"))
+        .await;
+    assert_eq!(
+        upstream.requests()[0].uri.path(),
+        "/v1/models/x%2Fy%3Fz:generateContent"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn adapters_translate_and_a_reply_in_the_wrong_shape_is_a_failure() {
+    let adapted = |name| {
+        let request = |_| {
+            Ok::<_, BoxError>(
+                http::Request::get("http://elsewhere.test/find?q=1").body(Bytes::new())?,
+            )
+        };
+        let response = |response: http::Response<Bytes>| match &response.body()[..] {
+            b"found" => Ok(response.map(|_| Bytes::from("translated"))),
+            _ => Err(BoxError::from("unexpected")),
+        };
+        provider(name)
+            .request_adapter(request)
+            .response_adapter(response)
+    };
+    let (a, b) = (
+        Upstream::silent(),
+        Upstream::silent().script([Reply::ok().body("found")]),
+    );
+    let client = pair(adapted("a"), adapted("b"), &a, &b);
+    let response = client.send(ask()).await;
+    assert_eq!(
+        report(&response).attempts()[0].verdict(),
+        Verdict::Transient
+    );
+    assert_eq!(text(response).await, "translated");
+    assert_eq!(b.requests()[0].uri, "http://b.test/v1/find?q=1");
+    assert_eq!(client.send(ask()).await.status(), 503);
+}
+
+#[test]
+fn a_mistake_names_the_provider_and_no_secret() {
+    let mistaken = [
+        Provider::new("x", "api.test/planted"),
+        Provider::new("x", "http://me:planted@api.test"),
+        provider("x").bearer("planted\nplanted"),
+        provider("x").bearer(" "),
+        provider("x").secret_header("planted key", "name"),
+    ];
+    for provider in mistaken {
+        assert!(!format!("{provider:?}").contains("planted"));
+        let message = ProviderFailoverLayer::new([provider])
+            .unwrap_err()
+            .to_string();
+        assert!(
+            message.contains("\"x\"") && !message.contains("planted"),
+            "{message}"
+        );
+    }
+    assert!(ProviderFailoverLayer::new([provider("a"), provider("a")]).is_err());
+}

@@ -1,0 +1,142 @@
+use leeway_testkit::Quota;
+
+use super::*;
+
+fn within(seconds: u64) -> http::Request<Body> {
+    ask().with(CallOptions::new().deadline(secs(seconds)))
+}
+
+async fn waits_for_the_first_to_free(client: impl Client) {
+    let (response, took) = client.timed(within(1)).await;
+    assert_eq!(
+        (reason(&response), took),
+        (Some(Reason::RateLimited), secs(0))
+    );
+    assert_eq!(report(&response).retry_after(), Some(secs(2)));
+
+    let (response, took) = client.timed(within(10)).await;
+    assert_eq!((server(&response), took.as_secs()), ("a".into(), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_none_has_room_a_call_waits_for_the_first_or_ends_at_once() {
+    let closed = |seconds| Upstream::openai().script([limited(seconds)]);
+    waits_for_the_first_to_free(alone(&[&closed(2), &closed(30)])).await;
+    waits_for_the_first_to_free(stacked(&failover(2), &[&closed(2), &closed(30)])).await;
+    waits_for_the_first_to_free(stacked(&failover(1), &[&closed(2)])).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_wait_for_any_provider_go_by_priority() {
+    let upstreams = [(); 2].map(|()| {
+        Upstream::openai()
+            .quota(Quota::bucket(1, secs(2)))
+            .latency(ms(10))
+    });
+    let client = stacked(&failover(2), &upstreams.each_ref());
+    client.send(ask()).await;
+    client.send(ask()).await;
+    let _crowd: Vec<_> = (0..20).map(|_| client.spawn(ask())).collect();
+    sleep(ms(10)).await;
+    let (response, took) = client
+        .timed(ask().with(CallOptions::new().priority(crate::Priority::URGENT)))
+        .await;
+    assert!(response.status() == 200 && took < ms(2500), "{took:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_provider_leaves_time_for_the_next() {
+    let hung = || Upstream::openai().always(Reply::hang());
+    let mute = Upstream::openai().always(Reply::events().then_ping(secs(1)));
+    for first in [hung(), mute] {
+        let client = stacked(
+            &failover(2),
+            &[&first, &Upstream::openai().latency(ms(100))],
+        );
+        let (response, took) = client.timed(within(5)).await;
+        assert_eq!((server(&response), took), ("b".into(), ms(2600)));
+    }
+
+    let (response, took) = stacked(&failover(2), &[&hung(), &hung()])
+        .timed(within(5))
+        .await;
+    assert_eq!((&*chain(&response), took), ("a:none b:none", secs(5)));
+    assert!(
+        report(&response)
+            .advice()
+            .unwrap()
+            .text()
+            .contains("deadline")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stated_outage_is_not_cut_short() {
+    let a = Upstream::openai().script([Reply::status(503).header("retry-after", 20)]);
+    let b = Upstream::openai().script([limited(3)]);
+    let response = stacked(&failover(2), &[&a, &b]).send(ask()).await;
+    assert_eq!((server(&response), a.received()), ("b".into(), 1));
+}
+
+fn hedging() -> ProviderFailoverLayer {
+    failover(2).hedge_after(secs(1))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_wins_over_a_slow_provider_and_cancels_it() {
+    let (a, b) = (
+        Upstream::openai().latency(secs(9)),
+        Upstream::openai().latency(ms(100)),
+    );
+    let budget = crate::Budget::calls(9);
+    let (response, took) = budget
+        .scope(stacked(&hedging(), &[&a, &b]).timed(ask()))
+        .await;
+    assert_eq!((&*chain(&response), took), ("b:200 a:none", ms(1100)));
+    assert_eq!(
+        (a.in_flight(), budget.spent().calls, budget.reserved().calls),
+        (0, 1, 0)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn either_attempt_may_fail_while_the_other_is_out() {
+    for (a_reply, b_reply, winner) in [
+        (500.into(), Reply::normal(), "b"),
+        (Reply::normal(), 500.into(), "a"),
+    ] {
+        let upstreams =
+            [a_reply, b_reply].map(|reply| Upstream::openai().always(reply.after(secs(2))));
+        let response = stacked(&hedging(), &upstreams.each_ref()).send(ask()).await;
+        assert_eq!(
+            (server(&response), report(&response).attempts().len()),
+            (winner.into(), 2)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn hedges_need_a_safe_call_spare_quota_and_allowance() {
+    let slow = || Upstream::openai().latency(secs(5));
+    let b = Upstream::openai();
+    let once = ask().with(CallOptions::new().repeatable(false));
+    stacked(&hedging(), &[&slow(), &b]).send(once).await;
+    assert_eq!(b.received(), 0);
+
+    let nearly_spent = Upstream::openai().quota(Quota::bucket(1000, secs(86_400)).starting_at(10));
+    let client = stacked(&hedging(), &[&slow(), &nearly_spent]);
+    for _ in 0..5 {
+        client.send(ask()).await;
+    }
+    assert_eq!(
+        nearly_spent.received(),
+        1,
+        "only the hedge that learned of the quota"
+    );
+
+    let client = hedging()
+        .profile(Profile::Llm)
+        .layer(network(&[&slow(), &b]));
+    client.send_all((0..1000).map(|_| ask())).await;
+    assert!((100..=150).contains(&b.received()), "{}", b.received());
+}
