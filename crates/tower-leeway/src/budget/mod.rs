@@ -13,22 +13,18 @@
 //! use tower_leeway::{Body, Budget, BudgetLayer};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), std::convert::Infallible> {
+//! # async fn main() {
 //! # let client = service_fn(|_| async { Ok::<_, std::convert::Infallible>(http::Response::new(Body::empty())) });
 //! let service = BudgetLayer::new().layer(client);
 //!
 //! let budget = Budget::calls(25);
 //! let agent = async {
-//!     loop {
-//!         let response = service.clone().oneshot(http::Request::new(Body::empty())).await?;
-//!         if response.status() == 429 {
-//!             return Ok(());
-//!         }
-//!     }
+//!     let call = || service.clone().oneshot(http::Request::new(Body::empty()));
+//!     while call().await.is_ok_and(|response| response.status() == 200) {}
 //! };
-//! budget.scope(agent).await?;
+//! budget.scope(agent).await;
 //! assert_eq!(budget.spent().calls, 25);
-//! # Ok(()) }
+//! # }
 //! ```
 //!
 //! or, with [`BudgetLayer::per_run`], by the `x-run-id` header.
