@@ -26,7 +26,8 @@ impl Unit {
         }
     }
 
-    pub(crate) fn cost(self, tokens: Tokens) -> u64 {
+    /// What a call that is charged `tokens` takes from a quota of this unit.
+    pub fn cost(self, tokens: Tokens) -> u64 {
         match self {
             Self::Requests => 1,
             Self::Tokens => tokens.total(),
@@ -74,7 +75,8 @@ pub enum Charge {
 }
 
 impl Charge {
-    pub(crate) fn apply(self, usage: Tokens, max_tokens: Option<u64>) -> Tokens {
+    /// The tokens charged for a call with this usage and cap on output.
+    pub fn apply(self, usage: Tokens, max_tokens: Option<u64>) -> Tokens {
         let output = match self {
             Self::Usage => usage.output,
             Self::Input => 0,
