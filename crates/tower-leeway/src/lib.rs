@@ -11,6 +11,8 @@ pub mod proxy;
 pub mod rate;
 pub mod reading;
 pub mod retry;
+#[cfg(feature = "search")]
+pub mod search;
 pub mod tokens;
 
 #[cfg(any(test, fuzzing))]
@@ -28,6 +30,7 @@ mod gate;
 mod identity;
 mod ledger;
 mod money;
+mod presets;
 mod priority;
 mod profile;
 mod quota;
@@ -51,6 +54,7 @@ pub use concurrency::{ConcurrencyLimit, ConcurrencyLimitLayer};
 pub use failover::{Provider, ProviderFailoverLayer};
 pub use ledger::{Budget, BudgetLimits, Spending};
 pub use money::{InvalidMoney, Money, Price};
+pub use presets::Preset;
 pub use priority::Priority;
 pub use profile::{Category, Profile};
 pub use rate::RateHeaderLayer;

@@ -1,5 +1,7 @@
 //! Translation for a provider whose API differs from the one that callers speak.
 
+use std::fmt;
+
 use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use http::{Request, Response};
@@ -31,9 +33,29 @@ const MAX_ADAPTED_BYTES: usize = 32 << 20;
 /// );
 /// ```
 pub trait RequestAdapter: Send + Sync + 'static {
-    /// Translates the request. On an error the provider is skipped for this call.
+    /// Translates the request. On an error the provider is skipped for this call; an
+    /// [`Untranslatable`] also tells the caller why, should no other provider take it.
     fn adapt_request(&self, request: Request<Bytes>) -> Result<Request<Bytes>, BoxError>;
 }
+
+/// A [`RequestAdapter`]'s reason for not translating a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Untranslatable(pub(super) &'static str);
+
+impl Untranslatable {
+    /// `cause` is a sentence for the advice. It is a literal, so that it cannot hold a secret.
+    pub fn because(cause: &'static str) -> Self {
+        Self(cause)
+    }
+}
+
+impl fmt::Display for Untranslatable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+impl std::error::Error for Untranslatable {}
 
 /// Turns a provider's successful reply, read whole, into what the caller expects.
 pub trait ResponseAdapter: Send + Sync + 'static {

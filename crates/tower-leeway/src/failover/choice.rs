@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::ProviderFailoverLayer;
 use super::member::Member;
-use super::rewrite::model_at;
+use super::rewrite::{Target, model_at};
 use crate::identity::fingerprint;
 use crate::step::{Outgoing, Repeat};
 use crate::{Profile, Verdict, endpoint};
@@ -85,7 +85,8 @@ impl Affinity {
 
 impl ProviderFailoverLayer {
     /// The providers that may serve `request`, best first.
-    pub(super) fn choose(&self, request: &Outgoing, home: usize) -> (Order, Option<Affinity>) {
+    pub(super) fn choose(&self, request: &Outgoing, target: &Target) -> (Order, Option<Affinity>) {
+        let home = target.home;
         if self.members.len() == 1 {
             return (smallvec![home], None);
         }
@@ -112,6 +113,15 @@ impl ProviderFailoverLayer {
                     || provider(*index).model.is_none()
                     || model_at(request, provider(*index)).is_some()
             });
+        }
+        let has_endpoint = |index: &usize| {
+            self.members[*index]
+                .provider
+                .has_endpoint(target.path(request))
+        };
+        // An endpoint that none is known to have may be newer than the lists.
+        if request.is_inference() && order.iter().any(has_endpoint) {
+            order.retain(|index| has_endpoint(index));
         }
         let record = request.call.record();
         let tried = |index: usize| {

@@ -7,7 +7,7 @@
 //! | Rate limited | moves on at once; when none has room, waits for whichever frees first | is skipped until it has room |
 //! | 5xx, timeout, connection error | moves on, if repeating it is safe | is charged a failure by its [breaker](BreakerPolicy) |
 //! | Spent credit, bad key | moves on | is set aside, and probed every five minutes |
-//! | Bad request | ends | is unaffected |
+//! | Bad request | ends, unless what was rejected is an [adapter](RequestAdapter)'s translation | is unaffected |
 //!
 //! A request is routed if its URI is only a path, or starts with a provider's base URL; that
 //! provider, or else the first, is its *home*. Requests to anywhere else pass unchanged. The
@@ -57,7 +57,7 @@ use crate::gate::Gate;
 use crate::identity::{fingerprint, hash_origin, host_label};
 use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
 use crate::table::Table;
-pub use adapter::{RequestAdapter, ResponseAdapter};
+pub use adapter::{RequestAdapter, ResponseAdapter, Untranslatable};
 use breaker::Breaker;
 pub use breaker::{BreakerPolicy, BreakerState, Health};
 pub use choice::Strategy;

@@ -9,8 +9,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::rewrite::escape;
 use super::{RequestAdapter, ResponseAdapter};
-use crate::Price;
 use crate::identity::{host_label, is_credential, is_secret_parameter};
+use crate::{Preset, Price};
 
 /// A base URL, with the credentials and model names that go with it.
 ///
@@ -42,6 +42,8 @@ pub struct Provider {
     pub(super) price: Option<Arc<Price>>,
     pub(super) request_adapter: Option<Arc<dyn RequestAdapter>>,
     pub(super) response_adapter: Option<Arc<dyn ResponseAdapter>>,
+    pub(super) preset: Option<Preset>,
+    endpoints: Option<Vec<String>>,
     mistake: Option<String>,
 }
 
@@ -49,8 +51,15 @@ impl Provider {
     /// A provider at `base_url`, to which each request's path and query are appended. The name
     /// appears in reports, logs and metrics.
     pub fn new(name: impl Into<Arc<str>>, base_url: impl AsRef<str>) -> Self {
+        Self::unplaced(name.into(), None).base_url(base_url)
+    }
+
+    /// A provider that has yet to get its base URL.
+    pub(crate) fn unplaced(name: Arc<str>, preset: Option<Preset>) -> Self {
         Self {
-            name: name.into(),
+            name,
+            preset,
+            endpoints: None,
             base: Uri::default(),
             headers: HeaderMap::new(),
             query: Vec::new(),
@@ -64,10 +73,10 @@ impl Provider {
             response_adapter: None,
             mistake: None,
         }
-        .base_url(base_url)
     }
 
-    /// Changes the base URL, as for a proxy or a test server.
+    /// Changes the base URL, as for a proxy or a test server. A [`Preset`] adds its usual path,
+    /// such as `/v1`, to a URL that has none.
     pub fn base_url(mut self, url: impl AsRef<str>) -> Self {
         let base = url.as_ref().trim().parse::<Uri>().ok().filter(|base| {
             matches!(base.scheme_str(), Some("http" | "https"))
@@ -81,6 +90,10 @@ impl Provider {
             .is_some_and(|authority| authority.as_str() != host_label(&base))
         {
             return self.mistaken("its base URL has a user name; give credentials as a header");
+        }
+        let usual_path = self.preset.map_or("", Preset::base_path);
+        if !usual_path.is_empty() && base.path_and_query().is_none_or(|target| target == "/") {
+            return self.base_url([base.to_string().trim_end_matches('/'), usual_path].concat());
         }
         self.has_credential |= super::rewrite::pairs(base.query()).any(is_secret_parameter);
         self.base = base;
@@ -145,6 +158,28 @@ impl Provider {
         self
     }
 
+    /// Lists the inference endpoints that it has, such as `/chat/completions`, in place of its
+    /// [`Preset`]'s. It is left out of calls to any other, so long as some provider has that one.
+    /// With no list it is taken to have them all.
+    pub fn endpoints(mut self, paths: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let paths = paths.into_iter();
+        self.endpoints = Some(
+            paths
+                .map(|path| path.as_ref().trim_matches('/').into())
+                .collect(),
+        );
+        self
+    }
+
+    /// Whether it has the endpoint at `path`, which is relative to a base URL.
+    pub(super) fn has_endpoint(&self, path: &str) -> bool {
+        let path = path.trim_matches('/');
+        let is_it = |own: &String| own == path || Some(&**own) == path.strip_prefix("v1/");
+        self.endpoints
+            .as_ref()
+            .is_none_or(|all| all.iter().any(is_it))
+    }
+
     /// Its share under [`Strategy::Weighted`](super::Strategy::Weighted); 1 by default. With 0 it
     /// gets only what the others cannot take.
     pub fn weight(mut self, weight: u32) -> Self {
@@ -199,11 +234,9 @@ impl Provider {
 
     pub(super) fn checked(self, name_is_taken: bool) -> Result<Self, InvalidProvider> {
         let taken = name_is_taken.then(|| "another provider has the same name".to_owned());
-        match self.mistake.clone().or(taken) {
-            Some(mistake) => Err(InvalidProvider {
-                name: self.name,
-                mistake,
-            }),
+        let unplaced = (self.base.host().is_none()).then(|| "it needs a base URL".to_owned());
+        match self.mistake.clone().or(unplaced).or(taken) {
+            Some(mistake) => Err(InvalidProvider::new(self.name, mistake)),
             None => Ok(self),
         }
     }
@@ -223,6 +256,12 @@ impl fmt::Debug for Provider {
 pub struct InvalidProvider {
     name: Arc<str>,
     mistake: String,
+}
+
+impl InvalidProvider {
+    pub(crate) fn new(name: Arc<str>, mistake: String) -> Self {
+        Self { name, mistake }
+    }
 }
 
 impl fmt::Display for InvalidProvider {

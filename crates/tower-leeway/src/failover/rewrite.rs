@@ -7,8 +7,8 @@ use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue, Request, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use super::Provider;
 use super::member::Member;
+use super::{Provider, Untranslatable};
 use crate::advice::Reason;
 use crate::endpoint;
 use crate::identity::{is_credential, is_secret_parameter};
@@ -62,6 +62,11 @@ impl Target {
                 .then_some(Self { home, prefix })
         });
         matching.min_by_key(|target| std::cmp::Reverse(target.prefix))
+    }
+
+    /// The request's path beneath the base URL.
+    pub(super) fn path<'a>(&self, request: &'a Outgoing) -> &'a str {
+        &request.head.uri.path()[self.prefix..]
     }
 }
 
@@ -127,8 +132,15 @@ pub(super) fn rewrite(
         }
     }
 
-    let mut path = request.head.uri.path()[target.prefix..].to_owned();
+    let mut path = target.path(request).to_owned();
     rename_model(request, provider, &mut path, &mut body);
+    if let Some(preset) = provider.preset {
+        // Some SDKs put the version in the base URL, and others in the path.
+        if path.starts_with("/v1/") && base_path(&provider.base).ends_with("/v1") {
+            path.drain(.."/v1".len());
+        }
+        preset.tailor(&path, &mut head.headers, &mut body);
+    }
     let is_homes = |pair: &str| own_pairs(home).any(|own| name_of(own) == name_of(pair));
     let follows = |pair: &&str| keeps_credentials || !(is_secret_parameter(pair) || is_homes(pair));
     let mut query = join(pairs(request.head.uri.query()).filter(follows));
@@ -144,7 +156,10 @@ pub(super) fn rewrite(
         let original = Request::from_parts(head, body.ok_or_else(untranslatable)?);
         let (adapted, bytes) = adapter
             .adapt_request(original)
-            .map_err(|_| untranslatable())?
+            .map_err(|error| match error.downcast_ref() {
+                Some(&Untranslatable(cause)) => Refusal::because(Reason::BadRequest, cause),
+                None => untranslatable(),
+            })?
             .into_parts();
         path = adapted.uri.path().to_owned();
         query = adapted.uri.query().unwrap_or_default().to_owned();
@@ -191,7 +206,9 @@ fn target_of(path: &str, query: &str) -> Result<PathAndQuery, Refusal> {
 
 /// Applies the provider's base URL, query and headers.
 fn address(head: &mut Parts, provider: &Provider, path: &str, query: &str) -> Result<(), Refusal> {
-    if !(path.is_empty() || path.starts_with('/')) || climbs(path) {
+    // An adapter may put any text in the path, and there is no climbing out of a whole origin.
+    let is_free = provider.request_adapter.is_some() && base_path(&provider.base).is_empty();
+    if !(path.is_empty() || path.starts_with('/')) || (!is_free && climbs(path)) {
         return Err(Refusal::because(
             Reason::BadRequest,
             "Its path leads out of the service's base URL.",

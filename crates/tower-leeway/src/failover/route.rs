@@ -38,7 +38,7 @@ impl<'a> Route<'a> {
         request: &Outgoing,
         target: Target,
     ) -> Self {
-        let (order, affinity) = layer.choose(request, target.home);
+        let (order, affinity) = layer.choose(request, &target);
         Self {
             layer,
             target,
@@ -83,7 +83,8 @@ impl<'a> Route<'a> {
                 {
                     affinity.move_to(index);
                 }
-                if !self.has_choice || !may_move_on(request, &outcome) {
+                let translated = self.layer.members[index].provider.request_adapter.is_some();
+                if !self.has_choice || !may_move_on(request, &outcome, translated) {
                     return outcome;
                 }
                 tracing::debug!(
@@ -213,7 +214,7 @@ impl Round {
     }
 }
 
-fn may_move_on<E>(request: &Outgoing, outcome: &Outcome<E>) -> bool {
+fn may_move_on<E>(request: &Outgoing, outcome: &Outcome<E>, translated: bool) -> bool {
     // The chain as well, since a retry layer beneath may have met a failure before this rejection.
     let may_have_acted = || {
         let record = request.call.record();
@@ -223,10 +224,13 @@ fn may_move_on<E>(request: &Outgoing, outcome: &Outcome<E>) -> bool {
                 .iter()
                 .any(|attempt| attempt.fate.may_have_acted())
     };
-    !matches!(
-        outcome.finding.verdict(),
-        Verdict::Success | Verdict::BadRequest
-    ) && (request.repeat() == Repeat::Anywhere || !may_have_acted())
+    let is_final = match outcome.finding.verdict() {
+        Verdict::Success => true,
+        // One API's rejection of a translation says nothing of what another would take.
+        Verdict::BadRequest => !translated,
+        _ => false,
+    };
+    !is_final && (request.repeat() == Repeat::Anywhere || !may_have_acted())
 }
 
 /// The failure to report: the latest, unless an earlier one may pass and this will not.
