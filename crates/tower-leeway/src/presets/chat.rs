@@ -28,7 +28,9 @@ const MISTRAL: Wording = Wording {
     ],
     // Its streams report usage unasked.
     dropped: &[
+        "prompt_cache_key",
         "safety_identifier",
+        "service_tier",
         "store",
         "stream_options",
         "user",

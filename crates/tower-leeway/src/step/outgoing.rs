@@ -88,7 +88,7 @@ impl Outgoing {
             started: self.started,
             settings: self.settings.clone(),
             leg: self.leg.clone(),
-            options: self.options.clone(),
+            options: self.options_with_run(),
             facts: if same_body {
                 self.facts.clone()
             } else {
@@ -97,6 +97,16 @@ impl Outgoing {
             has_idempotency_key: self.has_idempotency_key,
             keep: false,
         }
+    }
+
+    /// The options, naming the run if only a header does: that may not follow to another provider.
+    fn options_with_run(&self) -> Option<Arc<CallOptions>> {
+        let header = self.head.headers.get(RUN_ID);
+        let Some(name) = header.filter(|_| self.options().run.is_none()) else {
+            return self.options.clone();
+        };
+        let name = String::from_utf8_lossy(name.as_bytes());
+        Some(Arc::new(self.options().clone().run(name)))
     }
 
     /// Takes on what layers beneath have added to the settings, such as a retry layer's attempt cap.
