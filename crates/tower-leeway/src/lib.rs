@@ -6,6 +6,7 @@ pub mod budget;
 pub mod cache;
 pub mod concurrency;
 pub mod failover;
+pub mod monitor;
 #[cfg(feature = "proxy")]
 pub mod proxy;
 pub mod rate;
@@ -54,6 +55,7 @@ pub use concurrency::{ConcurrencyLimit, ConcurrencyLimitLayer};
 pub use failover::{Provider, ProviderFailoverLayer};
 pub use ledger::{Budget, BudgetLimits, Spending};
 pub use money::{InvalidMoney, Money, Price};
+pub use monitor::Monitor;
 pub use presets::Preset;
 pub use priority::Priority;
 pub use profile::{Category, Profile};

@@ -143,6 +143,8 @@ pub struct Attempt {
     pub(crate) provider: Option<Arc<str>>,
     pub(crate) verdict: Verdict,
     pub(crate) fate: Fate,
+    /// The send was dropped before its answer.
+    pub(crate) abandoned: bool,
     pub(crate) status: Option<StatusCode>,
     pub(crate) wait: Duration,
     pub(crate) latency: Duration,
@@ -156,6 +158,7 @@ impl Attempt {
             provider,
             verdict,
             fate,
+            abandoned: false,
             status: None,
             wait: Duration::ZERO,
             latency: Duration::ZERO,

@@ -127,4 +127,9 @@ impl Step for LeewayLayer {
         let next = Then(&self.cache, next);
         next.send(request).await
     }
+
+    fn show_in(&self, monitor: &crate::Monitor) {
+        self.failover.show_in(monitor);
+        self.rate.show_in(monitor);
+    }
 }

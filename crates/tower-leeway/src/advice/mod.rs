@@ -41,7 +41,7 @@ pub use texts::AdviceTexts;
 pub use tool::{ToolResult, tool_result};
 
 /// Why a call was not served.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Reason {

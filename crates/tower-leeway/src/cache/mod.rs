@@ -135,7 +135,10 @@ impl DedupeCacheLayer {
                 }
                 Role::Lead(lead) => return Err(Some(lead)),
                 Role::Alone => return Err(None),
-                Role::Follow(follow) => before(request.deadline(), pin!(follow.landing())).await,
+                Role::Follow(follow) => {
+                    crate::monitor::events::waiting("identical call");
+                    before(request.deadline(), pin!(follow.landing())).await
+                }
             };
             match landing {
                 None => return Ok(Refusal::deadline().into()),

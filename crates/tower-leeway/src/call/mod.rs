@@ -6,5 +6,5 @@ mod settings;
 
 pub(crate) use options::RUN_ID;
 pub use options::{CallOptions, Freshness};
-pub(crate) use record::{Call, HandOff};
+pub(crate) use record::{Call, HandOff, Record};
 pub(crate) use settings::{Limits, Settings, shared_setters};

@@ -135,6 +135,6 @@ impl HandOff<'_> {
 impl Drop for HandOff<'_> {
     /// A cancelled send may well have been billed.
     fn drop(&mut self) {
-        self.close(|_| {});
+        self.close(|attempt| attempt.abandoned = true);
     }
 }

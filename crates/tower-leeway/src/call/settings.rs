@@ -9,7 +9,7 @@ use crate::clock::least;
 use crate::reading::Reader;
 use crate::tokens::Counting;
 use crate::transport::ConnectTest;
-use crate::{Category, Profile};
+use crate::{Category, Monitor, Profile};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
@@ -26,6 +26,7 @@ pub(crate) struct Hooks {
     pub(crate) advice: Option<AdviceTexts>,
     pub(crate) counting: Option<Counting>,
     pub(crate) connect_test: Option<ConnectTest>,
+    pub(crate) monitor: Option<Monitor>,
     pub(crate) answers_errors: bool,
 }
 
@@ -82,6 +83,10 @@ impl Settings {
         get(self.hooks.as_deref()?)
     }
 
+    pub(crate) fn monitor(&self) -> Option<&Monitor> {
+        self.hook(|hooks| hooks.monitor.as_ref())
+    }
+
     /// Adds an inner layer's settings: the tighter limit wins, and otherwise the outer choice.
     pub(crate) fn absorb(&mut self, inner: &Self) {
         self.profile = self.profile.or(inner.profile);
@@ -105,6 +110,7 @@ impl Settings {
                 .connect_test
                 .clone()
                 .or_else(|| theirs.connect_test.clone()),
+            monitor: ours.monitor.clone().or_else(|| theirs.monitor.clone()),
             answers_errors: ours.answers_errors || theirs.answers_errors,
         }));
     }
@@ -209,6 +215,13 @@ macro_rules! shared_setters {
             ) -> Self {
                 self.settings.hooks_mut().connect_test =
                     Some($crate::transport::connect_test(test));
+                self
+            }
+
+            /// Counts the calls that reach this layer in `monitor`, and shows there the quotas and
+            /// breakers of the layers that they pass.
+            pub fn monitor(mut self, monitor: $crate::Monitor) -> Self {
+                self.settings.hooks_mut().monitor = Some(monitor);
                 self
             }
 

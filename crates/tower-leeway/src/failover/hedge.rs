@@ -12,6 +12,7 @@ use super::route::Route;
 use crate::Verdict;
 use crate::clock::after;
 use crate::gate::Grant;
+use crate::monitor::events;
 use crate::step::{Next, Outcome, Outgoing, Repeat};
 
 impl Route<'_> {
@@ -83,7 +84,7 @@ impl Route<'_> {
         if !is_out || others.is_empty() || request.sends_left() == 0 || !allowance.withdraw() {
             return None;
         }
-        tracing::debug!(?delay, "hedging");
+        events::hedging(self.name(slow), delay);
         let spare = request.speculative();
         for index in others {
             let outcome = self.attempt(&spare, index, None, next).await;

@@ -75,7 +75,7 @@ impl Member {
         {
             Box::pin(adapt_reply(&**adapter, &request, &mut outcome)).await;
         }
-        breaker::report(pass, &outcome.finding, policy);
+        breaker::report(pass, &request, &outcome.finding, policy);
         if has_choice {
             self.standings
                 .report(&request, standing, sent, &outcome.finding);

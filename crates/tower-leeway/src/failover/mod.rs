@@ -55,6 +55,7 @@ use crate::advice::Reason;
 use crate::call::Settings;
 use crate::gate::Gate;
 use crate::identity::{fingerprint, hash_origin, host_label};
+use crate::monitor::Monitor;
 use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
 use crate::table::Table;
 pub use adapter::{RequestAdapter, ResponseAdapter, Untranslatable};
@@ -158,11 +159,7 @@ impl ProviderFailoverLayer {
 
     /// The state of each provider's breaker, and then of each other origin's.
     pub fn health(&self) -> Vec<Health> {
-        let now = Instant::now();
-        let breakers = self.breakers();
-        breakers
-            .map(|gate| gate.inspect(|breaker| breaker.health(now)))
-            .collect()
+        self.breakers().map(|gate| health_of(&gate)).collect()
     }
 
     /// Closes every breaker and takes back every provider that was set aside.
@@ -201,12 +198,32 @@ impl Step for ProviderFailoverLayer {
         match breaker.enter(request, ()).await {
             Ok(pass) => {
                 let outcome = next.send(request).await;
-                breaker::report(pass, &outcome.finding, &self.breaker);
+                breaker::report(pass, request, &outcome.finding, &self.breaker);
                 outcome
             }
             Err(refusal) => refusal.into(),
         }
     }
+
+    fn show_in(&self, monitor: &Monitor) {
+        monitor.watch(&self.members, |members, snapshot| {
+            let healths = members.iter().map(|member| health_of(&member.breaker));
+            snapshot.breakers.extend(healths);
+        });
+        monitor.watch(&self.origins, |origins, snapshot| {
+            let mut healths: Vec<_> = origins
+                .values()
+                .iter()
+                .map(|gate| health_of(gate))
+                .collect();
+            healths.sort_by(|a, b| a.provider.cmp(&b.provider));
+            snapshot.breakers.extend(healths);
+        });
+    }
+}
+
+fn health_of(gate: &Gate<Breaker>) -> Health {
+    gate.inspect(|breaker| breaker.health(Instant::now()))
 }
 
 impl fmt::Debug for ProviderFailoverLayer {

@@ -8,6 +8,7 @@ use super::rewrite::{Target, rewrite};
 use crate::Verdict;
 use crate::advice::Reason;
 use crate::gate::{Grant, Line};
+use crate::monitor::events;
 use crate::step::{Next, Outcome, Outgoing, Refusal, Repeat};
 
 /// A round ends in a send or a wait, so only a fault in a layer between ours could reach this.
@@ -87,11 +88,7 @@ impl<'a> Route<'a> {
                 if !self.has_choice || !may_move_on(request, &outcome, translated) {
                     return outcome;
                 }
-                tracing::debug!(
-                    provider = self.name(index),
-                    verdict = verdict.as_str(),
-                    "failing over"
-                );
+                events::failing_over(self.name(index), verdict);
                 round.rate_limited |= verdict == Verdict::RateLimited;
                 round.failed |= verdict == Verdict::Transient;
                 if verdict != Verdict::RateLimited {
@@ -122,7 +119,7 @@ impl<'a> Route<'a> {
         Outcome::from(Refusal::new(Reason::Overloaded)).or_earlier(failure)
     }
 
-    fn name(&self, index: usize) -> &str {
+    pub(super) fn name(&self, index: usize) -> &str {
         &self.layer.members[index].provider.name
     }
 
@@ -136,7 +133,11 @@ impl<'a> Route<'a> {
                 .record()
                 .skipped(name, refusal.reason.verdict());
         }
-        is_providers && self.has_choice
+        let skips = is_providers && self.has_choice;
+        if skips {
+            events::skipped(self.name(index), refusal.reason);
+        }
+        skips
     }
 
     /// How many providers the call has been sent to, if `index` is counted among them.

@@ -198,6 +198,15 @@ impl Step for RateHeaderLayer {
         }
         outcome
     }
+
+    fn show_in(&self, monitor: &crate::Monitor) {
+        monitor.watch(&self.accounts, |accounts, snapshot| {
+            let quotas = RateHandle::new(accounts).quotas();
+            snapshot
+                .quotas
+                .extend(quotas.into_iter().map(crate::monitor::QuotaState::of));
+        });
+    }
 }
 
 impl fmt::Debug for RateHeaderLayer {

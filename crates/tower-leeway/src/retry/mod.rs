@@ -38,6 +38,7 @@ use crate::Verdict;
 use crate::allowance::allowance;
 use crate::call::Settings;
 use crate::clock::{after, doubled};
+use crate::monitor::events;
 use crate::step::{Finding, Next, Outcome, Outgoing, Repeat, Step, service};
 
 /// Applies [`ClassifiedRetry`]. Clones, and every service made from them, share the allowance.
@@ -145,7 +146,7 @@ impl Step for ClassifiedRetryLayer {
                 else {
                     return outcome.or_earlier(earlier);
                 };
-                tracing::debug!(verdict = finding.verdict().as_str(), sends, "retrying");
+                events::retrying(finding, sends, at.duration_since(Instant::now()));
                 earlier = outcome.kept();
                 at
             };

@@ -21,6 +21,9 @@ pub(crate) trait Step: Send + Sync + 'static {
         request: &mut Outgoing,
         next: &N,
     ) -> impl Future<Output = Outcome<N::Error>> + Send;
+
+    /// Has the layer's state, if it has any to show, appear in the monitor's snapshots.
+    fn show_in(&self, _: &crate::Monitor) {}
 }
 
 pub(crate) trait Next: Sync {

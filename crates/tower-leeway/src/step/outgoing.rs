@@ -14,9 +14,10 @@ use tower::retry::budget::TpsBudget;
 use crate::call::{Call, CallOptions, Limits, RUN_ID, Settings};
 use crate::clock::{after, before};
 use crate::gate::Grant;
+use crate::monitor::events;
 use crate::reading::Reader;
 use crate::tokens::{RequestFacts, Usage};
-use crate::{Price, Priority, Profile, endpoint, identity};
+use crate::{Monitor, Price, Priority, Profile, endpoint, identity};
 
 const MAX_ATTEMPTS: u32 = 5;
 /// The guess at a reply's length where the request sets no cap.
@@ -134,6 +135,10 @@ impl Outgoing {
         self.settings.profile.unwrap_or_default()
     }
 
+    pub(crate) fn monitor(&self) -> Option<&Monitor> {
+        self.settings.monitor()
+    }
+
     pub(crate) fn priority(&self) -> Priority {
         self.options().priority.unwrap_or_default()
     }
@@ -213,11 +218,12 @@ impl Outgoing {
         cause: &'static str,
         future: Pin<&mut F>,
     ) -> Option<F::Output> {
+        events::waiting(cause);
         let start = Instant::now();
         let output = before(self.wait_limit(start), future).await;
         let waited = start.elapsed();
         self.call.record().waited += waited;
-        tracing::debug!(cause, ?waited, gave_up = output.is_none(), "waited");
+        events::waited(cause, waited, output.is_none());
         output
     }
 

@@ -16,8 +16,9 @@ use tower::{BoxError, Service};
 use super::outgoing::same_bytes;
 use super::wire::{Carried, Wire};
 use super::{Leg, Outcome, Outgoing, Refusal, Repeat, Reply, Step};
-use crate::advice::{Reason, forbid_retry};
+use crate::advice::{Advice, Reason, forbid_retry};
 use crate::call::{Call, CallOptions, Settings};
+use crate::monitor::Observed;
 use crate::{Body, Report, Source, Verdict};
 
 /// A larger request body is sent once, untouched.
@@ -86,27 +87,35 @@ where
     R::Error: Into<BoxError>,
 {
     let (head, body) = request.into_parts();
-    let (mut request, mut arrival) = arrive(head, settings);
+    let (request, mut arrival) = arrive(head, settings);
     let (wire, mut unread) = Wire::new(inner, body, replay);
-    ResponseFuture::new(async move {
-        arrival.take_options(&mut request);
-        if let Some(body) = &mut unread {
-            if body.is_open() {
-                // Boxed, as a body that is not yet in memory is the rare case.
-                Box::pin(body.read_ahead(MAX_REPLAY_BYTES, request.deadline(), |_, _| false)).await;
+    Observed::new(request, arrival.is_outermost).run(move |mut call| {
+        ResponseFuture::new(async move {
+            arrival.take_options(&mut call.request);
+            if let Some(body) = &mut unread {
+                if body.is_open() {
+                    let deadline = call.request.deadline();
+                    // Boxed, as a body that is not yet in memory is the rare case.
+                    Box::pin(body.read_ahead(MAX_REPLAY_BYTES, deadline, |_, _| false)).await;
+                }
+                if let Err(refusal) = arrival.take_body(&mut call.request, std::mem::take(body)) {
+                    return depart(&mut call, &arrival, refusal.into());
+                }
             }
-            if let Err(refusal) = arrival.take_body(&mut request, std::mem::take(body)) {
-                return depart(&request, &arrival, refusal.into());
+            let outcome = pin!(step.run(&mut call.request, &wire)).await;
+            // A monitor given to another layer, above or beneath, is known only through a call.
+            if let Some(monitor) = call.request.monitor().filter(|_| !arrival.has_monitor) {
+                step.show_in(monitor);
             }
-        }
-        let outcome = pin!(step.run(&mut request, &wire)).await;
-        depart(&request, &arrival, outcome)
+            depart(&mut call, &arrival, outcome)
+        })
     })
 }
 
 /// How the request reached this service.
 struct Arrival {
     is_outermost: bool,
+    has_monitor: bool,
     /// The scope around `Service::call`.
     scoped: Option<Arc<CallOptions>>,
     /// The body that the request's facts were read from.
@@ -118,6 +127,7 @@ fn arrive(mut head: Parts, own: &Settings) -> (Outgoing, Arrival) {
     let carried = head.extensions.remove::<Carried>();
     let mut arrival = Arrival {
         is_outermost: carried.is_none(),
+        has_monitor: own.monitor().is_some(),
         scoped: None,
         known_body: None,
     };
@@ -204,11 +214,11 @@ impl Arrival {
 
 /// Makes the caller's response, with the report attached.
 fn depart<E>(
-    request: &Outgoing,
+    call: &mut Observed,
     arrival: &Arrival,
     outcome: Outcome<E>,
 ) -> Result<Response<Body>, E> {
-    let Outcome { reply, mut finding } = outcome;
+    let (request, Outcome { reply, mut finding }) = (&call.request, outcome);
     let refusal = finding.refusal.as_deref();
     let reason = refusal
         .map(|refusal| refusal.reason)
@@ -233,9 +243,13 @@ fn depart<E>(
             .as_ref()
             .is_some_and(|hooks| hooks.answers_errors)
     };
+    let reason = advice.as_ref().map(Advice::reason);
     let mut response = match reply {
         Reply::Response(response) => response,
-        Reply::Error(error) if !(arrival.is_outermost && answers_errors()) => return Err(error),
+        Reply::Error(error) if !(arrival.is_outermost && answers_errors()) => {
+            call.end(&finding, reason, None);
+            return Err(error);
+        }
         Reply::Error(_) | Reply::Refused => {
             finding.source = Source::Local;
             advice
@@ -245,19 +259,15 @@ fn depart<E>(
         }
     };
     if let Some(advice) = advice.as_ref().filter(|_| arrival.is_outermost) {
-        tracing::debug!(
-            reason = advice.reason().as_str(),
-            source = finding.source.as_str(),
-            "call not served"
-        );
         // An SDK that repeated a call which was already retried here would multiply the retries.
         let retried = finding.verdict() == Verdict::Transient && request.call.record().sends() > 1;
         if retried || !advice.reason().may_pass() {
             forbid_retry(&mut response);
         }
     }
+    call.end(&finding, reason, Some(&mut response));
     response.extensions_mut().insert(Report {
-        call: request.call.clone(),
+        call: call.request.call.clone(),
         finding,
         advice,
     });
@@ -306,6 +316,9 @@ macro_rules! service {
             type Service = $service<S>;
 
             fn layer(&self, inner: S) -> $service<S> {
+                if let Some(monitor) = self.settings.monitor() {
+                    $crate::step::Step::show_in(self, monitor);
+                }
                 let layer = ::std::sync::Arc::new(self.clone());
                 $service { inner, layer }
             }

@@ -18,6 +18,7 @@ use super::{Leg, Next, Outcome, Outgoing, Refusal, Repeat, Reply};
 use crate::advice::Reason;
 use crate::call::{Call, CallOptions, HandOff, Settings};
 use crate::clock::{after, before};
+use crate::monitor::AttemptSpan;
 use crate::report::Fate;
 use crate::tokens::RequestFacts;
 use crate::{Body, Profile, Report};
@@ -119,6 +120,7 @@ where
                 (hand_off, service.call(built))
             };
             drop(service);
+            let span = AttemptSpan::new(request, &hand_off);
             let timing = Timing {
                 sent: now,
                 limit: attempt_limit(request, now, deadline),
@@ -127,7 +129,7 @@ where
                 pin!(async { response.await.map(|response| response.map(Body::new)) });
             let mut limit = timing.limit;
             let mut outcome = loop {
-                match before(limit, response.as_mut()).await {
+                match before(limit, pin!(span.over(response.as_mut()))).await {
                     Some(Ok(response)) => break Err(response),
                     Some(Err(error)) => break Ok(judge::error(request, error)),
                     // A layer beneath may be queueing the call, and times the real attempt itself.
@@ -152,6 +154,7 @@ where
                 attempt.fate = outcome.finding.fate;
                 attempt.status = outcome.response().map(Response::status);
             });
+            span.end(&outcome, index.is_some());
             (outcome, index)
         };
         match index {

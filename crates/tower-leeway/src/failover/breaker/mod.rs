@@ -9,14 +9,15 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::Verdict;
 use crate::advice::Reason;
 use crate::clock::{after, doubled};
 use crate::gate::{Blocked, Capacity, Gate, MAX_QUEUE, Permit};
-use crate::step::Finding;
+use crate::monitor::{count_trip, events};
+use crate::step::{Finding, Outgoing};
 use evidence::Evidence;
 pub use policy::BreakerPolicy;
 
@@ -31,7 +32,7 @@ const RAMP_STEPS: u32 = 10;
 const RAMP_START: u32 = 8;
 
 /// Whether a breaker lets calls through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BreakerState {
     /// All of them.
@@ -43,7 +44,7 @@ pub enum BreakerState {
 }
 
 /// One breaker, as it stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Health {
     /// The provider's name, or the origin's host.
@@ -112,6 +113,9 @@ impl Breaker {
     }
 
     pub(super) fn reset(&mut self) {
+        if matches!(self.phase, Phase::Open { .. }) {
+            events::breaker_closed(&self.name, "it was reset");
+        }
         self.relapses = 0;
         self.enter(Phase::Closed {
             since: None,
@@ -134,11 +138,7 @@ impl Breaker {
             }
             Phase::Open { .. } if failed => self.open(now, "a probe failed", policy),
             Phase::Open { .. } => {
-                tracing::info!(
-                    provider = &*self.name,
-                    cause = "a probe succeeded",
-                    "breaker closed"
-                );
+                events::breaker_closed(&self.name, "a probe succeeded");
                 self.enter(Phase::Closed {
                     since: Some(now),
                     admitted: 0,
@@ -149,7 +149,7 @@ impl Breaker {
 
     fn open(&mut self, now: Instant, cause: &'static str, policy: &BreakerPolicy) {
         let cool_down = doubled(policy.first_cool_down, self.relapses, policy.max_cool_down);
-        tracing::warn!(provider = &*self.name, cause, ?cool_down, "breaker opened");
+        events::breaker_opened(&self.name, cause, cool_down);
         self.trips += 1;
         self.relapses = self.relapses.saturating_add(1);
         self.enter(Phase::Open {
@@ -203,8 +203,15 @@ impl Capacity for Breaker {
         match &mut self.phase {
             Phase::Closed { admitted, .. } => *admitted = admitted.saturating_add(1),
             Phase::Open {
-                probes, last_probe, ..
-            } => (*probes, *last_probe) = (PROBES.min(*probes + 1), now),
+                until,
+                probes,
+                last_probe,
+            } => {
+                if last_probe < until {
+                    events::breaker_half_open(&self.name);
+                }
+                (*probes, *last_probe) = (PROBES.min(*probes + 1), now);
+            }
         }
         Pass {
             epoch: self.epoch,
@@ -223,14 +230,24 @@ impl Capacity for Breaker {
 }
 
 /// Tells the breaker how the attempt that it let through went.
-pub(super) fn report(pass: Permit<Breaker>, finding: &Finding, policy: &BreakerPolicy) {
+pub(super) fn report(
+    pass: Permit<Breaker>,
+    request: &Outgoing,
+    finding: &Finding,
+    policy: &BreakerPolicy,
+) {
     let failed = match finding.verdict() {
         Verdict::Success if finding.was_sent() => false,
         Verdict::Transient if finding.was_sent() && !finding.hurried => true,
         _ => return,
     };
     let now = Instant::now();
-    pass.redeem(now, |breaker, pass| {
+    let tripped = pass.redeem(now, |breaker, pass| {
+        let trips = breaker.trips;
         breaker.record(now, &pass, failed, policy);
+        breaker.trips > trips
     });
+    if tripped == Some(true) {
+        count_trip(request);
+    }
 }

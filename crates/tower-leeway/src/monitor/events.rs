@@ -1,0 +1,97 @@
+//! Every event that the layers emit. Each has a `reason`.
+//!
+//! `WARN` is for what an operator may have to act on, `INFO` for trouble that the layers are
+//! dealing with, and `DEBUG` for their ordinary work.
+
+use std::time::Duration;
+
+use tracing::{Level, debug, event, info, warn};
+
+use super::observed::Ending;
+use crate::advice::Reason;
+use crate::step::{Finding, Outgoing};
+use crate::{Priority, Verdict};
+
+pub(super) const TARGET: &str = "tower_leeway";
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+pub(crate) fn waiting(reason: &'static str) {
+    debug!(target: TARGET, reason, "waiting");
+}
+
+pub(crate) fn waited(reason: &'static str, waited: Duration, gave_up: bool) {
+    debug!(target: TARGET, reason, waited_ms = millis(waited), gave_up, "waited");
+}
+
+pub(crate) fn retrying(finding: &Finding, sends: u32, wait: Duration) {
+    let (reason, provider) = (finding.verdict().as_str(), finding.provider.as_deref());
+    info!(target: TARGET, reason, provider, sends, wait_ms = millis(wait), "retrying");
+}
+
+pub(crate) fn failing_over(provider: &str, verdict: Verdict) {
+    let reason = verdict.as_str();
+    // A failover hides a bad key or an empty account from every caller, and neither mends itself.
+    if matches!(verdict, Verdict::Auth | Verdict::QuotaExhausted) {
+        warn!(target: TARGET, reason, provider, "failing over");
+    } else {
+        info!(target: TARGET, reason, provider, "failing over");
+    }
+}
+
+pub(crate) fn skipped(provider: &str, reason: Reason) {
+    debug!(target: TARGET, reason = reason.as_str(), provider, "provider skipped");
+}
+
+pub(crate) fn hedging(provider: &str, delay: Duration) {
+    info!(target: TARGET, reason = "slow", provider, waited_ms = millis(delay), "hedging");
+}
+
+pub(crate) fn breaker_opened(provider: &str, reason: &'static str, cool_down: Duration) {
+    warn!(target: TARGET, reason, provider, wait_ms = millis(cool_down), "breaker opened");
+}
+
+pub(crate) fn breaker_half_open(provider: &str) {
+    info!(target: TARGET, reason = "the cool-down ended", provider, "breaker half-open");
+}
+
+pub(crate) fn breaker_closed(provider: &str, reason: &'static str) {
+    info!(target: TARGET, reason, provider, "breaker closed");
+}
+
+pub(super) fn cancelled() {
+    debug!(target: TARGET, reason = "dropped", "call cancelled");
+}
+
+#[cold]
+pub(super) fn not_served(request: &Outgoing, ending: &Ending<'_>, reason: Reason) {
+    let finding = ending.finding;
+    let refused = finding.turned_away().is_some();
+    macro_rules! emit {
+        ($level:expr) => {
+            event!(
+                target: TARGET,
+                $level,
+                reason = reason.as_str(),
+                detail = finding.refusal.as_ref().and_then(|refusal| refusal.cause),
+                provider = finding.provider.as_deref(),
+                status = ending.status.map(|status| status.as_u16()),
+                wait_ms = finding.wait().map(millis),
+                "call {}",
+                if refused { "refused" } else { "failed" }
+            )
+        };
+    }
+    // A 404 is an answer like any other, and speculative calls are meant to be refused.
+    let expected = match refused {
+        true => request.priority() == Priority::SPECULATIVE,
+        false => reason == Reason::BadRequest,
+    };
+    if expected {
+        emit!(Level::DEBUG);
+    } else {
+        emit!(Level::WARN);
+    }
+}
