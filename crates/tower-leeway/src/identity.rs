@@ -27,6 +27,32 @@ const HARMLESS_WORDS: &[&str] = &[
     "websocket",
 ];
 
+/// The request extension that stands for credentials which a client adds beneath the layers.
+#[derive(Clone, Hash)]
+#[cfg_attr(not(feature = "reqwest-middleware"), allow(dead_code))]
+pub(crate) enum Sender {
+    /// A client that adds the same ones to every request.
+    Client(u64),
+    /// An account that the user named.
+    Account(std::sync::Arc<str>),
+    /// They may differ from one request to the next, so no reply can be shared.
+    Unknown(u64),
+}
+
+#[cfg(feature = "reqwest")]
+impl Sender {
+    pub(crate) fn next_id() -> u64 {
+        use std::sync::atomic::{AtomicU64, Ordering};
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    }
+}
+
+/// The request extension that marks an attempt at a provider which the caller did not address.
+/// The caller's client must add nothing to it.
+#[derive(Clone)]
+pub(crate) struct Rerouted;
+
 fn contains_ignoring_case(name: &[u8], word: &str) -> bool {
     name.windows(word.len())
         .any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
@@ -77,9 +103,11 @@ pub(crate) fn hash_account(head: &Parts, hasher: &mut impl Hasher) {
         .query()
         .into_iter()
         .flat_map(|query| query.split('&'));
-    pairs
-        .filter(|pair| is_secret_parameter(pair))
-        .for_each(|pair| pair.hash(hasher));
+    let mut secrets = pairs.filter(|pair| is_secret_parameter(pair)).peekable();
+    if credentials.is_empty() && secrets.peek().is_none() {
+        head.extensions.get::<Sender>().hash(hasher);
+    }
+    secrets.for_each(|pair| pair.hash(hasher));
 }
 
 /// An AWS signature differs for every request; only the key's id, before the first `/`, lasts.
@@ -95,6 +123,22 @@ pub(crate) fn hash_origin(uri: &Uri, hasher: &mut impl Hasher) {
     uri.authority()
         .map(|authority| authority.as_str())
         .hash(hasher);
+}
+
+pub(crate) fn same_origin(one: &Uri, other: &Uri) -> bool {
+    let port = |uri: &Uri| {
+        uri.port_u16()
+            .unwrap_or(if uri.scheme_str() == Some("https") {
+                443
+            } else {
+                80
+            })
+    };
+    let same_host = one
+        .host()
+        .zip(other.host())
+        .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
+    same_host && one.scheme() == other.scheme() && port(one) == port(other)
 }
 
 /// The host and port, for people to read. Any `user:password@` is left out.

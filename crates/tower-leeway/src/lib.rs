@@ -4,6 +4,8 @@ pub mod advice;
 pub mod budget;
 #[cfg(feature = "cache")]
 pub mod cache;
+#[cfg(any(feature = "reqwest", feature = "tonic"))]
+pub mod clients;
 pub mod concurrency;
 pub mod failover;
 pub mod monitor;

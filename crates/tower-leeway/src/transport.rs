@@ -22,6 +22,13 @@ pub(crate) fn failed_to_connect(error: &dyn Any) -> bool {
     std::iter::successors(as_error(error), |&error| error.source()).any(is_connect_error)
 }
 
+/// Whether the client found the request invalid and never sent it, as for a URL's scheme.
+#[cfg(feature = "reqwest")]
+pub(crate) fn is_invalid_request(error: &dyn Any) -> bool {
+    let error = as_error(error).and_then(|error| error.downcast_ref());
+    error.is_some_and(reqwest::Error::is_builder)
+}
+
 fn as_error(error: &dyn Any) -> Option<&(dyn Error + 'static)> {
     if let Some(boxed) = error.downcast_ref::<BoxError>() {
         return Some(&**boxed);
@@ -30,6 +37,16 @@ fn as_error(error: &dyn Any) -> Option<&(dyn Error + 'static)> {
     if let Some(error) = error.downcast_ref::<hyper_util::client::legacy::Error>() {
         return Some(error);
     }
+    #[cfg(feature = "reqwest")]
+    if let Some(error) = error.downcast_ref::<reqwest::Error>() {
+        return Some(error);
+    }
+    #[cfg(feature = "reqwest-middleware")]
+    match error.downcast_ref() {
+        Some(reqwest_middleware::Error::Reqwest(error)) => return Some(error),
+        Some(reqwest_middleware::Error::Middleware(error)) => return Some(&**error),
+        None => {}
+    }
     Some(error.downcast_ref::<io::Error>()?)
 }
 
@@ -37,6 +54,14 @@ fn is_connect_error(error: &(dyn Error + 'static)) -> bool {
     #[cfg(feature = "hyper-util")]
     if let Some(error) = error.downcast_ref::<hyper_util::client::legacy::Error>() {
         return error.is_connect();
+    }
+    #[cfg(feature = "reqwest")]
+    if let Some(error) = error.downcast_ref::<reqwest::Error>() {
+        return error.is_connect();
+    }
+    #[cfg(feature = "tonic")]
+    if error.is::<tonic::ConnectError>() {
+        return true;
     }
     // An unreachable host or network is also reported on a connection that was already open.
     let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);

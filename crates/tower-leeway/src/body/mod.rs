@@ -162,6 +162,20 @@ impl Body {
         }
     }
 
+    /// Makes the body whole if it is one chunk that is ready now, with its end. It never waits.
+    #[cfg(feature = "tonic")]
+    pub(crate) fn hold_if_ready(&mut self) {
+        let cx = &mut Context::from_waker(Waker::noop());
+        if self.held.is_empty()
+            && let Poll::Ready(Some(first)) = self.poll_chunk(cx)
+        {
+            self.held = match self.poll_chunk(cx) {
+                Poll::Ready(Some(second)) => [first, second].concat().into(),
+                _ => first,
+            };
+        }
+    }
+
     /// The stream's next bytes. `None` means that `rest` now says how it ended.
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
         let Rest::Stream(stream, hint) = &mut self.rest else {

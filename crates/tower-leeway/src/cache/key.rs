@@ -2,6 +2,7 @@
 
 use smallvec::SmallVec;
 
+use crate::identity::Sender;
 use crate::step::Outgoing;
 
 /// Headers that differ between identical calls and do not change the reply. Every other header is
@@ -70,6 +71,17 @@ impl Key {
             text.push(b'\n');
         }
         let mut hasher = blake3::Hasher::new();
+        // No method starts with one of these tags.
+        match head.extensions.get() {
+            Some(Sender::Client(id) | Sender::Unknown(id)) => {
+                hasher.update(&[0]).update(&id.to_le_bytes());
+            }
+            Some(Sender::Account(name)) => {
+                let name = blake3::hash(name.as_bytes());
+                hasher.update(&[1]).update(name.as_bytes());
+            }
+            None => {}
+        }
         hasher
             .update(&text)
             .update(request.body.as_deref().unwrap_or_default());

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderValue, Method, Response};
 
 use super::key::is_volatile;
 use crate::clock::least;
+use crate::identity::Sender;
 use crate::reading::is_event_stream;
 use crate::step::{Outgoing, Repeat};
 use crate::{Body, Freshness, Profile};
@@ -61,6 +62,7 @@ pub(super) fn plan(request: &Outgoing, lifetimes: &Lifetimes) -> Plan {
     let unrepeatable = request.body.is_none() || request.options().repeatable == Some(false);
     if !wanted
         || unrepeatable
+        || matches!(head.extensions.get(), Some(Sender::Unknown(_)))
         || freshness == Some(Freshness::Bypass)
         || head.headers.contains_key(UPGRADE)
     {

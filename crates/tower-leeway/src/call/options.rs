@@ -38,6 +38,8 @@ pub struct CallOptions {
     pub(crate) affinity: Option<Arc<str>>,
     pub(crate) freshness: Option<Freshness>,
     pub(crate) repeatable: Option<bool>,
+    /// Gets the advice if the call ends in an error of the inner service, which cannot carry it.
+    pub(crate) error_advice: Option<Arc<std::sync::OnceLock<crate::Advice>>>,
 }
 
 /// How old a reply may be.
@@ -168,6 +170,11 @@ impl CallOptions {
         Self::scoped().as_deref().cloned().unwrap_or_default()
     }
 
+    #[cfg(feature = "rig")]
+    pub(crate) fn within<T>(options: Arc<Self>, work: impl FnOnce() -> T) -> T {
+        SCOPED.sync_scope(options, work)
+    }
+
     pub(crate) fn scoped() -> Option<Arc<Self>> {
         SCOPED.try_with(Arc::clone).ok()
     }
@@ -184,6 +191,7 @@ impl CallOptions {
             affinity: self.affinity.or_else(|| outer.affinity.clone()),
             freshness: self.freshness.or(outer.freshness),
             repeatable: self.repeatable.or(outer.repeatable),
+            error_advice: self.error_advice.or_else(|| outer.error_advice.clone()),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::member::Member;
 use super::{Provider, Untranslatable};
 use crate::advice::Reason;
 use crate::endpoint;
-use crate::identity::{is_credential, is_secret_parameter};
+use crate::identity::{Rerouted, Sender, is_credential, is_secret_parameter, same_origin};
 use crate::step::{Outgoing, Refusal};
 
 /// The headers that follow a request to another origin. A credential can travel under any name,
@@ -27,6 +27,9 @@ const PORTABLE: &[&str] = &[
     "content-language",
     "content-length",
     "content-type",
+    "grpc-accept-encoding",
+    "grpc-encoding",
+    "grpc-timeout",
     "idempotency-key",
     "if-match",
     "if-modified-since",
@@ -72,22 +75,6 @@ impl Target {
 
 fn base_path(base: &Uri) -> &str {
     base.path().trim_end_matches('/')
-}
-
-fn same_origin(one: &Uri, other: &Uri) -> bool {
-    let port = |uri: &Uri| {
-        uri.port_u16()
-            .unwrap_or(if uri.scheme_str() == Some("https") {
-                443
-            } else {
-                80
-            })
-    };
-    let same_host = one
-        .host()
-        .zip(other.host())
-        .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
-    same_host && one.scheme() == other.scheme() && port(one) == port(other)
 }
 
 pub(super) fn pairs(query: Option<&str>) -> impl Iterator<Item = &str> + Clone {
@@ -172,6 +159,10 @@ pub(super) fn rewrite(
         head.headers.insert(CONTENT_LENGTH, body.len().into());
     }
     address(&mut head, provider, &path, &query)?;
+    if !is_home {
+        head.extensions.remove::<Sender>();
+        head.extensions.insert(Rerouted);
+    }
     Ok(request.rewritten(head, body))
 }
 

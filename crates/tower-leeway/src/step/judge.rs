@@ -34,6 +34,10 @@ pub(super) struct Timing {
 }
 
 pub(super) fn error<E: 'static>(request: &Outgoing, error: E) -> Outcome<E> {
+    #[cfg(feature = "reqwest")]
+    if crate::transport::is_invalid_request(&error) {
+        return unready(error);
+    }
     let users_test = request.settings.hook(|hooks| hooks.connect_test.as_ref());
     let unreached = failed_to_connect(&error) || users_test.is_some_and(|test| test(&error));
     failure(

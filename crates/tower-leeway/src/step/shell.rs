@@ -22,7 +22,7 @@ use crate::monitor::Observed;
 use crate::{Body, Report, Source, Verdict};
 
 /// A larger request body is sent once, untouched.
-const MAX_REPLAY_BYTES: usize = 32 << 20;
+pub(crate) const MAX_REPLAY_BYTES: usize = 32 << 20;
 
 /// The response future of every service in this crate.
 #[must_use = "futures do nothing unless polled"]
@@ -247,6 +247,11 @@ fn depart<E>(
     let mut response = match reply {
         Reply::Response(response) => response,
         Reply::Error(error) if !(arrival.is_outermost && answers_errors()) => {
+            if let (Some(slot), Some(advice)) = (&request.options().error_advice, advice)
+                && arrival.is_outermost
+            {
+                slot.get_or_init(|| advice);
+            }
             call.end(&finding, reason, None);
             return Err(error);
         }
