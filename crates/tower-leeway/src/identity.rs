@@ -1,6 +1,6 @@
 //! Who a request is from and where it goes, without keeping its secrets.
 
-use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::LazyLock;
 
 use http::request::Parts;
@@ -43,7 +43,8 @@ pub(crate) enum Sender {
 impl Sender {
     pub(crate) fn next_id() -> u64 {
         use std::sync::atomic::{AtomicU64, Ordering};
-        static NEXT: AtomicU64 = AtomicU64::new(0);
+        // From a random start, so that processes which share a cache never mistake one another's.
+        static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fingerprint(|_| {})));
         NEXT.fetch_add(1, Ordering::Relaxed)
     }
 }
@@ -88,6 +89,13 @@ pub(crate) fn is_secret_parameter(pair: &str) -> bool {
             .any(is)
 }
 
+/// Feeds `hasher` some bytes, in a form that reads only one way and is the same in every build.
+pub(crate) fn hash_field(field: impl AsRef<[u8]>, hasher: &mut impl Hasher) {
+    let field = field.as_ref();
+    hasher.write(&(field.len() as u64).to_le_bytes());
+    hasher.write(field);
+}
+
 /// Feeds `hasher` the request's origin and credentials, in a form that does not depend on the
 /// order of its headers.
 pub(crate) fn hash_account(head: &Parts, hasher: &mut impl Hasher) {
@@ -97,17 +105,33 @@ pub(crate) fn hash_account(head: &Parts, hasher: &mut impl Hasher) {
         .map(|(name, value)| (name.as_str(), lasting_part(value.as_bytes())))
         .collect();
     credentials.sort_unstable();
-    credentials.hash(hasher);
+    for (name, value) in &credentials {
+        hash_field(name, hasher);
+        hash_field(value, hasher);
+    }
+    // No header has an empty name, so this ends them.
+    hash_field("", hasher);
     let pairs = head
         .uri
         .query()
         .into_iter()
         .flat_map(|query| query.split('&'));
     let mut secrets = pairs.filter(|pair| is_secret_parameter(pair)).peekable();
-    if credentials.is_empty() && secrets.peek().is_none() {
-        head.extensions.get::<Sender>().hash(hasher);
+    let sender = (credentials.is_empty() && secrets.peek().is_none())
+        .then(|| head.extensions.get::<Sender>());
+    secrets.for_each(|pair| hash_field(pair, hasher));
+    hash_field("", hasher);
+    match sender.flatten() {
+        Some(Sender::Client(id) | Sender::Unknown(id)) => {
+            hasher.write(&[1]);
+            hash_field(id.to_le_bytes(), hasher);
+        }
+        Some(Sender::Account(name)) => {
+            hasher.write(&[2]);
+            hash_field(&**name, hasher);
+        }
+        None => hasher.write(&[0]),
     }
-    secrets.for_each(|pair| pair.hash(hasher));
 }
 
 /// An AWS signature differs for every request; only the key's id, before the first `/`, lasts.
@@ -119,10 +143,9 @@ fn lasting_part(value: &[u8]) -> &[u8] {
 }
 
 pub(crate) fn hash_origin(uri: &Uri, hasher: &mut impl Hasher) {
-    uri.scheme_str().hash(hasher);
-    uri.authority()
-        .map(|authority| authority.as_str())
-        .hash(hasher);
+    hash_field(uri.scheme_str().unwrap_or_default(), hasher);
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    hash_field(authority, hasher);
 }
 
 pub(crate) fn same_origin(one: &Uri, other: &Uri) -> bool {

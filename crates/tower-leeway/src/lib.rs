@@ -8,6 +8,9 @@ pub mod cache;
 pub mod clients;
 pub mod concurrency;
 pub mod failover;
+#[cfg(feature = "redis")]
+#[allow(dead_code, unused_imports)]
+pub mod fleet;
 pub mod monitor;
 #[cfg(feature = "proxy")]
 pub mod proxy;
@@ -55,6 +58,8 @@ pub use call::{CallOptions, Freshness};
 pub use client::HttpClient;
 pub use concurrency::{ConcurrencyLimit, ConcurrencyLimitLayer};
 pub use failover::{Provider, ProviderFailoverLayer};
+#[cfg(feature = "redis")]
+pub use fleet::Fleet;
 pub use ledger::{Budget, BudgetLimits, Spending};
 pub use money::{InvalidMoney, Money, Price};
 pub use monitor::Monitor;

@@ -28,6 +28,8 @@ pub(crate) struct Hooks {
     pub(crate) connect_test: Option<ConnectTest>,
     pub(crate) monitor: Option<Monitor>,
     pub(crate) answers_errors: bool,
+    #[cfg(feature = "redis")]
+    pub(crate) fleet: Option<crate::Fleet>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -87,6 +89,11 @@ impl Settings {
         self.hook(|hooks| hooks.monitor.as_ref())
     }
 
+    #[cfg(feature = "redis")]
+    pub(crate) fn fleet(&self) -> Option<&crate::Fleet> {
+        self.hook(|hooks| hooks.fleet.as_ref())
+    }
+
     /// Adds an inner layer's settings: the tighter limit wins, and otherwise the outer choice.
     pub(crate) fn absorb(&mut self, inner: &Self) {
         self.profile = self.profile.or(inner.profile);
@@ -112,6 +119,8 @@ impl Settings {
                 .or_else(|| theirs.connect_test.clone()),
             monitor: ours.monitor.clone().or_else(|| theirs.monitor.clone()),
             answers_errors: ours.answers_errors || theirs.answers_errors,
+            #[cfg(feature = "redis")]
+            fleet: ours.fleet.clone().or_else(|| theirs.fleet.clone()),
         }));
     }
 }
@@ -222,6 +231,13 @@ macro_rules! shared_setters {
             /// breakers of the layers that they pass.
             pub fn monitor(mut self, monitor: $crate::Monitor) -> Self {
                 self.settings.hooks_mut().monitor = Some(monitor);
+                self
+            }
+
+            /// Shares the state of this layer, and of those beneath it, with other processes.
+            #[cfg(feature = "redis")]
+            pub fn fleet(mut self, fleet: $crate::Fleet) -> Self {
+                self.settings.hooks_mut().fleet = Some(fleet);
                 self
             }
 

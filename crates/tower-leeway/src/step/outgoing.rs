@@ -1,6 +1,6 @@
 //! A request on its way down through the layers.
 
-use std::hash::{Hash, Hasher};
+use std::hash::Hasher;
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
@@ -252,7 +252,7 @@ impl Outgoing {
     pub(crate) fn hash_quota_key(&self, hasher: &mut impl Hasher) {
         identity::hash_account(&self.head, hasher);
         if self.profile() == Profile::Llm {
-            self.model().hash(hasher);
+            identity::hash_field(self.model().unwrap_or_default(), hasher);
         }
     }
 

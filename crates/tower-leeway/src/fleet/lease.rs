@@ -1,0 +1,121 @@
+//! Something held on the server: renewed while its holder lives, and given back when dropped.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
+
+use super::{Command, Fleet};
+use crate::clock::before;
+
+/// How many commands may wait for the server to come back. What more would give back, lapses.
+const MAX_UNDELIVERED: usize = 65_536;
+/// How long one of them waits.
+const DELIVERY_TIME: Duration = Duration::from_secs(3600);
+const DELIVERY_TRIES: u32 = 8;
+const DELIVERY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Make it before the command that takes hold, which may run even if its caller is cancelled.
+pub(crate) struct Lease {
+    fleet: Fleet,
+    end: Option<Command>,
+    /// Hands the end to the task that renews, so that no renewal comes after it.
+    renewer: Option<oneshot::Sender<Delivery>>,
+}
+
+/// A command that is sent until it has been answered.
+struct Delivery {
+    fleet: Fleet,
+    command: Command,
+    /// Dropped after the first try.
+    tried: Option<oneshot::Sender<()>>,
+}
+
+impl Lease {
+    /// A lease that `end` gives back.
+    pub(crate) fn new(fleet: &Fleet, end: Command) -> Self {
+        Self {
+            fleet: fleet.clone(),
+            end: Some(end),
+            renewer: None,
+        }
+    }
+
+    /// Runs `renewal` three times in each lease time, until this is dropped.
+    pub(crate) fn keep(&mut self, renewal: Command) {
+        let (sender, ended) = oneshot::channel::<Delivery>();
+        self.renewer = Some(sender);
+        let fleet = self.fleet.clone();
+        tokio::spawn(async move {
+            let mut ended = pin!(ended);
+            loop {
+                match before(Instant::now() + fleet.lease_time() / 3, ended.as_mut()).await {
+                    Some(Ok(delivery)) => return Box::pin(delivery.run()).await,
+                    Some(Err(_)) => return,
+                    None => drop(Box::pin(fleet.run::<()>(&renewal)).await),
+                }
+            }
+        });
+    }
+
+    /// Changes how it is given back. `None` if nothing is held.
+    pub(crate) fn end_with(&mut self, end: Option<Command>) {
+        self.end = end;
+    }
+
+    /// Gives it back, and waits for one try at that.
+    pub(crate) async fn end(mut self) {
+        let (sender, tried) = oneshot::channel();
+        self.give_back(Some(sender));
+        let _ = tried.await;
+    }
+
+    fn give_back(&mut self, tried: Option<oneshot::Sender<()>>) {
+        let Some(command) = self.end.take() else {
+            return;
+        };
+        let fleet = self.fleet.clone();
+        fleet.0.undelivered.send_modify(|count| *count += 1);
+        let delivery = Delivery {
+            fleet,
+            command,
+            tried,
+        };
+        match (self.renewer.take(), Handle::try_current()) {
+            (Some(renewer), _) => drop(renewer.send(delivery)),
+            (None, Ok(runtime)) => drop(runtime.spawn(delivery.run())),
+            (None, Err(_)) => {}
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.give_back(None);
+    }
+}
+
+impl Delivery {
+    async fn run(mut self) {
+        let limit = Instant::now() + DELIVERY_TIME;
+        for _ in 0..DELIVERY_TRIES {
+            let delivered = self.fleet.run::<()>(&self.command).await.is_ok();
+            self.tried = None;
+            if delivered || *self.fleet.0.undelivered.borrow() > MAX_UNDELIVERED {
+                return;
+            }
+            sleep(DELIVERY_PAUSE).await;
+            if before(limit, pin!(self.fleet.reachable())).await.is_none() {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Delivery {
+    fn drop(&mut self) {
+        self.fleet.0.undelivered.send_modify(|count| *count -= 1);
+    }
+}
