@@ -12,6 +12,7 @@
 //! # let http = leeway_testkit::Provider::search(leeway_testkit::Engine::Brave, "one");
 //! # let (brave_key, tavily_key) = ("one", "two");
 //! let engines = [Engine::Brave.provider(brave_key), Engine::Tavily.provider(tavily_key)];
+//! # let engines = engines.map(|engine| engine.base_url("http://127.0.0.1:1"));
 //! let client = SearchClient::new(search::stack(engines)?.layer(http));
 //!
 //! let query = Query::new("tower middleware").count(3);
