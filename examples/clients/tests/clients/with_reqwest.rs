@@ -200,3 +200,12 @@ async fn a_longer_timeout_leaves_a_deadline_as_it_is() {
     let sent = tokio::time::timeout(Duration::from_secs(20), sent).await;
     assert!(sent.unwrap().unwrap_err().is_timeout());
 }
+
+#[tokio::test]
+async fn a_client_told_to_follow_no_redirect_follows_none() {
+    let server = always(redirect("/moved"));
+    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    let client = ReqwestClient::new(LeewayLayer::default(), builder).unwrap();
+    assert_eq!(client.get(server.url()).send().await.unwrap().status(), 307);
+    assert_eq!(server.received(), 1);
+}

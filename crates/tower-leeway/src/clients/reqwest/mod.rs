@@ -37,7 +37,7 @@ pub use transport::{ReqwestTransport, same_origin_redirects};
 ///   nothing. They share a quota only where the request itself carries the credential.
 /// - A call that fails over goes through a [second client](Self::with_fallback), which has neither.
 /// - Redirects are followed [within the origin](same_origin_redirects) only, in place of the
-///   builder's policy.
+///   builder's policy, unless that is to follow none.
 ///
 /// It is also a tower service of `http` requests.
 #[derive(Clone)]

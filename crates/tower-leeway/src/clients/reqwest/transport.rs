@@ -58,6 +58,10 @@ impl Fallback {
         if let Some(client) = self.0.get() {
             return Ok(client);
         }
+        tracing::warn!(
+            "calls that fail over use a client with reqwest's defaults; \
+             set a fallback client if they need a proxy or certificates"
+        );
         let client = build(Client::builder())?;
         Ok(self.0.get_or_init(|| client))
     }
@@ -89,7 +93,10 @@ impl ReqwestTransport {
             true => Sender::Unknown(Sender::next_id()),
             false => Sender::Client(Sender::next_id()),
         };
-        let home = build(builder)?;
+        let home = match settings.contains("redirect_policy: Policy(None)") {
+            true => builder.build()?,
+            false => build(builder)?,
+        };
         Ok((Self { home, fallback }, sender))
     }
 }
