@@ -2,6 +2,7 @@
 
 use super::Sighting;
 use crate::quota::Seconds;
+use crate::reading::Unit;
 
 /// The period assumed wherever the evidence allows it.
 const USUAL_PERIOD: Seconds = 60.0;
@@ -73,7 +74,11 @@ impl Period {
         } else {
             f64::INFINITY
         };
-        let least_used = limit - most.max(least + 1.0);
+        let mut least_used = limit - most.max(least + 1.0);
+        // One short of full may be all but full, except that this very request has been charged.
+        if seen.admitted && report.unit == Unit::Requests && least_used == 0.0 {
+            (least_used, latency) = (1.0, seen.now - seen.ticket.sent);
+        }
         (most_used > 0.0).then(|| Self {
             shortest: (reset - step).max(0.0) * limit / most_used,
             longest: (reset + step + latency) * limit / least_used.max(0.0),
