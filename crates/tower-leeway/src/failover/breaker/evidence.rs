@@ -80,12 +80,25 @@ impl Evidence {
         if position.is_some_and(|position| self.fail(position) >= policy.streak as usize) {
             return Some("failures in a row");
         }
-        let (calls, failures) = (self.slices.iter()).fold((0, 0), |sum, slice| {
-            (sum.0 + slice.calls, sum.1 + slice.failures)
-        });
+        let (calls, failures) = self.totals();
         let too_many =
             calls >= policy.min_sample.into() && failures * 100 > calls * u64::from(policy.percent);
         too_many.then_some("error rate")
+    }
+
+    /// Whether the provider served a run of calls and then failed only the latest, as one does that
+    /// sheds load with 503s. A short rest cures that, and a longer one only wastes its capacity.
+    pub(super) fn suggests_shedding(&self, policy: &BreakerPolicy) -> bool {
+        let (calls, failures) = self.totals();
+        let latest = self.marks.iter().filter(|mark| **mark == Mark::Failed);
+        latest.count() >= policy.streak as usize && calls - failures > failures
+    }
+
+    /// The calls and the failures in the window.
+    fn totals(&self) -> (u64, u64) {
+        (self.slices.iter()).fold((0, 0), |sum, slice| {
+            (sum.0 + slice.calls, sum.1 + slice.failures)
+        })
     }
 
     /// Marks a failure, and returns the length of the streak that it is in.

@@ -130,7 +130,9 @@ impl Breaker {
         match self.phase {
             Phase::Closed { since, .. } => {
                 if let Some(cause) = self.evidence.add(now, pass.number, failed, policy) {
-                    if since.is_none_or(|since| now.duration_since(since) > policy.max_cool_down) {
+                    let was_well =
+                        since.is_none_or(|since| now.duration_since(since) > policy.max_cool_down);
+                    if was_well || self.evidence.suggests_shedding(policy) {
                         self.relapses = 0;
                     }
                     self.open(now, cause, policy);
