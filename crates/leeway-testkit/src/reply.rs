@@ -232,6 +232,6 @@ fn append(headers: &mut HeaderMap, name: &str, value: impl Display) {
     let name = HeaderName::try_from(name).expect("a valid header name");
     headers.append(
         name,
-        value.to_string().try_into().expect("a valid header value"),
+        HeaderValue::from_bytes(value.to_string().as_bytes()).expect("a valid header value"),
     );
 }
