@@ -1,0 +1,67 @@
+//! Every order of the six layers keeps every promise.
+
+use leeway_tests::scenarios::Subject;
+use leeway_tests::{Part, orders};
+
+fn in_every_order(scenario: fn(&Subject<'_>)) {
+    let orders = orders(&Part::OURS);
+    assert_eq!(orders.len(), 720);
+    for order in orders {
+        scenario(&Subject::erased(&order));
+    }
+}
+
+#[test]
+fn every_order_copes_with_rate_limits() {
+    in_every_order(|stack| stack.rate_limits());
+}
+
+#[test]
+fn every_order_copes_with_server_errors() {
+    in_every_order(|stack| stack.server_errors());
+}
+
+#[test]
+fn every_order_copes_with_transport_errors() {
+    in_every_order(|stack| stack.transport_errors());
+}
+
+#[test]
+fn every_order_merges_duplicates_within_a_tenant() {
+    in_every_order(|stack| stack.duplicates());
+}
+
+#[test]
+fn every_order_carries_streams() {
+    in_every_order(|stack| stack.streams());
+}
+
+#[test]
+fn every_order_keeps_to_the_budget() {
+    in_every_order(|stack| stack.budgets());
+}
+
+#[test]
+fn every_order_survives_cancellation_at_each_step() {
+    in_every_order(|stack| stack.cancellation());
+}
+
+#[test]
+fn the_ready_made_stack_and_each_layer_alone_keep_every_promise() {
+    for part in Part::OURS.into_iter().chain([Part::ReadyMade]) {
+        Subject::erased(&[part]).all();
+    }
+}
+
+#[test]
+fn towers_own_layers_work_at_every_position() {
+    let mut reversed = Part::OURS;
+    reversed.reverse();
+    for ours in [&Part::OURS[..], &reversed, &[Part::ReadyMade]] {
+        for part in Part::TOWERS {
+            for at in 0..=ours.len() {
+                Subject::erased(&[&ours[..at], &[part], &ours[at..]].concat()).all();
+            }
+        }
+    }
+}
