@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use leeway_testkit::{Network, Provider, Received, Reply, Tokens};
+use tokio::sync::Semaphore;
 use tower::{BoxError, Service};
 use tower_leeway::Body;
 
@@ -38,8 +39,8 @@ pub(super) fn routes() -> [tower_leeway::Provider; 4] {
 pub struct Upstream {
     pub(super) providers: Arc<[Provider; 4]>,
     network: Network,
-    /// Has a clone for each send that awaits its headers, or has a healthy stream open.
-    busy: Arc<Arc<()>>,
+    /// Lends a permit to each send that awaits its headers, or has a healthy stream open.
+    busy: Arc<Semaphore>,
     peak_busy: Arc<AtomicUsize>,
 }
 
@@ -76,7 +77,7 @@ impl Upstream {
         Self {
             providers: Arc::new(providers),
             network,
-            busy: Arc::default(),
+            busy: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
             peak_busy: Arc::default(),
         }
     }
@@ -103,8 +104,8 @@ impl Service<Request<Body>> for Upstream {
             self.network.call(request),
         );
         Box::pin(async move {
-            peak.fetch_max(Arc::strong_count(&*busy), Relaxed);
-            let slot = Arc::clone(&*busy);
+            let slot = busy.clone().try_acquire_owned()?;
+            peak.fetch_max(Semaphore::MAX_PERMITS - busy.available_permits(), Relaxed);
             let response = response.await?;
             let headers = response.headers();
             let streams = headers.contains_key(ANSWERS_HEADER)
