@@ -84,9 +84,24 @@ impl Affinity {
 }
 
 impl ProviderFailoverLayer {
+    /// The home or, if that lacks the endpoint, the first provider that has it. What an earlier
+    /// call stored through that endpoint cannot be at the home.
+    fn usable_home(&self, request: &Outgoing, target: &Target) -> usize {
+        let path = target.path(request);
+        let home = &self.members[target.home].provider;
+        if home.has_endpoint(path) || home.lists(path) {
+            return target.home;
+        }
+        let has_it = |Member { provider, .. }: &Member| match request.is_inference() {
+            true => provider.has_endpoint(path),
+            false => provider.lists(path),
+        };
+        self.members.iter().position(has_it).unwrap_or(target.home)
+    }
+
     /// The providers that may serve `request`, best first.
     pub(super) fn choose(&self, request: &Outgoing, target: &Target) -> (Order, Option<Affinity>) {
-        let home = target.home;
+        let home = self.usable_home(request, target);
         if self.members.len() == 1 {
             return (smallvec![home], None);
         }
@@ -109,7 +124,7 @@ impl ProviderFailoverLayer {
         if endpoint::is_embedding(request.head.uri.path()) {
             let provider = |index: usize| &self.members[index].provider;
             order.retain(|index| {
-                *index == home
+                *index == target.home
                     || provider(*index).model.is_none()
                     || model_at(request, provider(*index)).is_some()
             });

@@ -173,11 +173,20 @@ impl Provider {
 
     /// Whether it has the endpoint at `path`, which is relative to a base URL.
     pub(super) fn has_endpoint(&self, path: &str) -> bool {
+        self.endpoints.is_none() || self.beneath_endpoints(path).any(str::is_empty)
+    }
+
+    /// Whether `path` is at or beneath an endpoint that it lists, as a stored response is.
+    pub(super) fn lists(&self, path: &str) -> bool {
+        (self.beneath_endpoints(path)).any(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// What is left of `path` after each listed endpoint that it starts with.
+    fn beneath_endpoints<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
         let path = path.trim_matches('/');
-        let is_it = |own: &String| own == path || Some(&**own) == path.strip_prefix("v1/");
-        self.endpoints
-            .as_ref()
-            .is_none_or(|all| all.iter().any(is_it))
+        let path = path.strip_prefix("v1/").unwrap_or(path);
+        (self.endpoints.iter().flatten())
+            .filter_map(move |own| path.strip_prefix(own.strip_prefix("v1/").unwrap_or(own)))
     }
 
     /// Its share under [`Strategy::Weighted`](super::Strategy::Weighted); 1 by default. With 0 it

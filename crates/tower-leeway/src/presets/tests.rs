@@ -119,6 +119,39 @@ async fn a_provider_that_lacks_the_endpoint_is_not_asked() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stored_response_is_sought_at_a_provider_that_can_have_made_it() {
+    let bench = Bench::new(&[Preset::Anthropic, Preset::OpenAi]);
+    let next_turn = json!({"model": "any", "input": "more", "previous_response_id": "resp_1"});
+    assert_eq!(bench.post("/responses", next_turn).await.status(), 200);
+    let fetched = bench
+        .send(Request::get("/responses/resp_1"), Value::Null)
+        .await;
+    assert_eq!(fetched.status(), 200);
+    assert_eq!(bench.upstreams[0].received(), 0);
+
+    bench.post("/files", Value::Null).await;
+    assert_eq!(bench.upstreams[0].received(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn embeddings_do_not_reach_another_model_for_want_of_the_endpoint() {
+    let at = |preset: Preset| preset.provider("key").base_url("http://127.0.0.1:1");
+    let providers = [
+        at(Preset::Groq),
+        at(Preset::Mistral).model("large"),
+        at(Preset::OpenAi),
+    ];
+    let layer = ProviderFailoverLayer::new(providers).unwrap();
+    let request = Request::post("/embeddings").body(Body::from(chat().to_string()));
+    let response = layer
+        .layer(Upstream::silent())
+        .oneshot(request.unwrap())
+        .await
+        .unwrap();
+    assert_eq!(Report::of(&response).unwrap().served_by(), Some("openai"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_endpoint_that_none_is_known_to_have_is_tried_all_the_same() {
     let bench = Bench::new(&[Preset::Mistral, Preset::Compatible]);
     assert_eq!(bench.post("/rerank", chat()).await.status(), 200);
