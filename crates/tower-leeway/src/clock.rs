@@ -1,5 +1,6 @@
-//! Time limits that cost nothing until somebody has to wait.
+//! The time, read once for all layers, and limits that cost nothing until somebody has to wait.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::Poll;
@@ -9,6 +10,55 @@ use tokio::time::{Instant, Sleep, sleep_until};
 
 /// Longer than any program runs, and short enough not to overflow an instant.
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+
+#[derive(Clone, Copy)]
+enum Reading {
+    /// No call is being polled on this thread.
+    Unshared,
+    Due,
+    Taken(Instant),
+}
+
+thread_local! {
+    static READING: Cell<Reading> = const { Cell::new(Reading::Unshared) };
+}
+
+/// The time. Within one poll of a call it is read once, as a dozen readings would cost more than
+/// all that the layers do between them.
+pub(crate) fn now() -> Instant {
+    match READING.get() {
+        Reading::Taken(now) => now,
+        Reading::Unshared => Instant::now(),
+        Reading::Due => {
+            let now = Instant::now();
+            READING.set(Reading::Taken(now));
+            now
+        }
+    }
+}
+
+/// Has the clock read anew, after work that may have taken a while.
+pub(crate) fn expire() {
+    if let Reading::Taken(_) = READING.get() {
+        READING.set(Reading::Due);
+    }
+}
+
+/// Shares one reading of the clock until it is dropped.
+pub(crate) struct Moment(Reading);
+
+impl Moment {
+    pub(crate) fn begin() -> Self {
+        Self(READING.replace(Reading::Due))
+    }
+}
+
+impl Drop for Moment {
+    fn drop(&mut self) {
+        READING.set(self.0);
+        expire();
+    }
+}
 
 /// `start + span`, for a span that a user or a peer chose.
 pub(crate) fn after(start: Instant, span: Duration) -> Instant {

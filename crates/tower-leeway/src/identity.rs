@@ -3,6 +3,8 @@
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::LazyLock;
 
+use foldhash::SharedSeed;
+use foldhash::quality::{FoldHasher, SeedableRandomState};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Uri};
 
@@ -44,7 +46,7 @@ impl Sender {
     pub(crate) fn next_id() -> u64 {
         use std::sync::atomic::{AtomicU64, Ordering};
         // From a random start, so that processes which share a cache never mistake one another's.
-        static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(fingerprint(|_| {})));
+        static NEXT: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(random()));
         NEXT.fetch_add(1, Ordering::Relaxed)
     }
 }
@@ -75,6 +77,7 @@ fn names_a_secret(name: &str) -> bool {
 pub(crate) fn is_credential(name: &HeaderName, value: &HeaderValue) -> bool {
     let name = name.as_str();
     value.is_sensitive()
+        || name == "authorization"
         || matches!(name, "openai-organization" | "openai-project")
         || names_a_secret(name)
 }
@@ -171,11 +174,19 @@ pub(crate) fn host_label(uri: &Uri) -> &str {
 }
 
 /// A key for in-process maps. Its seed is secret, so a peer cannot aim for a collision.
-pub(crate) fn fingerprint(feed: impl FnOnce(&mut std::hash::DefaultHasher)) -> u64 {
-    static SEED: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+pub(crate) fn fingerprint(feed: impl FnOnce(&mut FoldHasher<'static>)) -> u64 {
+    static SEED: LazyLock<SeedableRandomState> = LazyLock::new(|| {
+        static SHARED: LazyLock<SharedSeed> = LazyLock::new(|| SharedSeed::from_u64(random()));
+        SeedableRandomState::with_seed(random(), &SHARED)
+    });
     let mut hasher = SEED.build_hasher();
     feed(&mut hasher);
     hasher.finish()
+}
+
+/// From the operating system's randomness, which foldhash's own seeds are not.
+fn random() -> u64 {
+    RandomState::new().hash_one(())
 }
 
 #[cfg(test)]

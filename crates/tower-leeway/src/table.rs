@@ -1,10 +1,10 @@
 //! A bounded map of shared state, which forgets what has been idle longest.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -40,7 +40,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
             capacity,
             lifetime: None,
             state: Mutex::new(State {
-                entries: HashMap::new(),
+                entries: HashMap::default(),
                 next_sweep: None,
             }),
         }

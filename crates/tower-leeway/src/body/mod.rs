@@ -1,5 +1,6 @@
 //! The one body type that every layer answers with.
 
+mod erased;
 mod watch;
 
 #[cfg(test)]
@@ -11,15 +12,16 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 use http_body::{Body as HttpBody, Frame, SizeHint};
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use sync_wrapper::SyncWrapper;
 use tokio::time::Instant;
 use tower::BoxError;
 
 use crate::clock::before;
+use erased::Erased;
 pub use watch::BodyError;
 pub(crate) use watch::{Patience, Scan, Watch};
 
@@ -81,9 +83,7 @@ impl Body {
             return Self::empty();
         }
         let hint = body.size_hint();
-        let stream = body
-            .map_frame(|frame| frame.map_data(|mut data| data.copy_to_bytes(data.remaining())))
-            .map_err(Into::into);
+        let stream = Erased { body };
         Self {
             rest: Rest::Stream(SyncWrapper::new(Box::pin(stream)), hint),
             ..Self::default()

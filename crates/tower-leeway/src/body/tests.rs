@@ -1,4 +1,5 @@
 use http_body::Body as _;
+use http_body_util::BodyExt;
 use leeway_testkit::{Provider, Reply};
 use serde_json::json;
 use tower::Layer;
@@ -27,12 +28,38 @@ async fn reading_ahead_loses_no_byte_and_no_trailer() {
     assert_eq!(collected.to_bytes(), "one two");
 }
 
+/// So many bytes, one at a time.
+struct Countdown(u64);
+
+impl http_body::Body for Countdown {
+    type Data = &'static [u8];
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Self::Data>, BoxError>>> {
+        Poll::Ready(self.0.checked_sub(1).map(|left| {
+            self.0 = left;
+            Ok(Frame::data(&b"x"[..]))
+        }))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0)
+    }
+}
+
 #[tokio::test]
 async fn the_size_hint_covers_held_and_unread_bytes() {
     let mut body = Body::new(String::from("hello"));
     assert_eq!(body.size_hint().exact(), Some(5));
     body.read_ahead(100, Instant::now(), |_, _| false).await;
     assert_eq!(body.size_hint().exact(), Some(5));
+
+    let mut body = Body::new(Countdown(3));
+    body.frame().await;
+    assert_eq!(body.size_hint().exact(), Some(2));
     assert_eq!(one_shot(&["a"]).size_hint().exact(), None);
 }
 

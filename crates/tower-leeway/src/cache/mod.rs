@@ -46,7 +46,7 @@ use tokio::time::Instant;
 use crate::advice::Reason;
 use crate::call::Settings;
 use crate::clock::{after, before};
-use crate::step::{Next, Outcome, Outgoing, Refusal, Reply, Step, service};
+use crate::step::{Answer, Next, Outcome, Outgoing, Refusal, Reply, Step, service};
 use crate::{Source, Verdict};
 use flight::{Flights, Landing, Lead, Role};
 use key::Key;
@@ -163,7 +163,8 @@ impl DedupeCacheLayer {
         if !succeeded && request.has_own_limits() {
             return Landing::Abandoned;
         }
-        let response = match &mut outcome.reply {
+        let Answer { reply, finding } = &mut **outcome;
+        let response = match reply {
             Reply::Response(response) => response,
             Reply::Error(_) => return Landing::Unreachable,
             Reply::Refused => return Landing::Abandoned,
@@ -182,7 +183,7 @@ impl DedupeCacheLayer {
                 .read_ahead(store::MAX_SHARED_BYTES, limit, |_, _| false)
                 .await;
         }
-        let Some(snapshot) = Snapshot::of(response, &outcome.finding) else {
+        let Some(snapshot) = Snapshot::of(response, finding) else {
             return Landing::Unshareable;
         };
         if keep && lead.is_current() {

@@ -82,13 +82,11 @@ impl Snapshot {
         *response.status_mut() = self.status;
         *response.version_mut() = self.version;
         *response.headers_mut() = self.headers.clone();
-        Outcome {
-            reply: Reply::Response(response),
-            finding: Finding {
-                source,
-                ..self.finding.clone()
-            },
-        }
+        let finding = Finding {
+            source,
+            ..self.finding.clone()
+        };
+        Outcome::new(Reply::Response(response), finding)
     }
 }
 

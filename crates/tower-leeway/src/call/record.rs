@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use super::Settings;
-use crate::Verdict;
 use crate::report::{Attempt, Fate};
 use crate::step::Leg;
+use crate::{Verdict, clock};
 
 /// Skips beyond this many entries are left out of the chain.
 const MAX_CHAIN: usize = 64;
@@ -124,7 +124,7 @@ impl HandOff<'_> {
         record.claim(self.id).then(|| {
             let mut attempt =
                 Attempt::new(self.leg.provider.clone(), Verdict::Transient, Fate::Unknown);
-            attempt.latency = self.sent.elapsed();
+            attempt.latency = clock::now() - self.sent;
             attempt.price = self.leg.price.clone();
             describe(&mut attempt);
             record.push(attempt)

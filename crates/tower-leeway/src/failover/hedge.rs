@@ -6,7 +6,6 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
-use tower::retry::budget::Budget as _;
 
 use super::route::Route;
 use crate::Verdict;

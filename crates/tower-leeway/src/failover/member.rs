@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::adapter::adapt_reply;
 use super::breaker::{self, Breaker};
 use super::standing::Standings;
 use super::{BreakerPolicy, Provider};
 use crate::Verdict;
+use crate::clock;
 use crate::gate::Gate;
 use crate::reading::Unit;
 use crate::step::{Next, Outcome, Outgoing, Refusal};
@@ -68,7 +68,7 @@ impl Member {
             .grant
             .as_ref()
             .is_some_and(|grant| grant.is_unused());
-        let sent = Instant::now();
+        let sent = clock::now();
         let mut outcome = next.send(&mut request).await;
         if let Some(adapter) = &self.provider.response_adapter
             && outcome.finding.verdict() == Verdict::Success

@@ -49,9 +49,9 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower::retry::budget::TpsBudget;
 
 use crate::advice::Reason;
+use crate::allowance::Allowance;
 use crate::call::Settings;
 use crate::gate::Gate;
 use crate::identity::{fingerprint, hash_origin, host_label};
@@ -86,7 +86,7 @@ pub struct ProviderFailoverLayer {
     origins: Arc<Table<u64, Gate<Breaker>>>,
     affinities: Arc<Table<u64, AtomicUsize>>,
     /// For hedges, when no retry layer above has one.
-    allowance: Arc<TpsBudget>,
+    allowance: Arc<Allowance>,
 }
 
 service! {
@@ -127,7 +127,7 @@ impl ProviderFailoverLayer {
             members: Arc::new([]),
             origins: Arc::new(Table::new(MAX_ORIGINS)),
             affinities: Arc::new(Table::new(MAX_AFFINITIES)),
-            allowance: crate::allowance::usual(),
+            allowance: Allowance::usual(),
         }
     }
 

@@ -54,7 +54,7 @@ impl<'a> Route<'a> {
         request: &mut Outgoing,
         next: &N,
     ) -> Outcome<N::Error> {
-        let mut failure: Option<Box<Outcome<N::Error>>> = None;
+        let mut failure: Option<Outcome<N::Error>> = None;
         let mut won: Option<(usize, Grant)> = None;
         let mut answers = 0;
         for _ in 0..MAX_ROUNDS {
@@ -96,7 +96,7 @@ impl<'a> Route<'a> {
                 }
                 let best = more_hopeful(failure.take(), outcome);
                 if request.sends_left() == 0 || answers >= request.max_attempts() {
-                    return *best;
+                    return best;
                 }
                 failure = Some(best);
             }
@@ -106,7 +106,7 @@ impl<'a> Route<'a> {
                 && let Some(mut failure) = failure
             {
                 failure.finding.reroutable = round.rate_limited || round.has_hope();
-                return *failure;
+                return failure;
             }
             if round.rate_limited {
                 continue;
@@ -235,7 +235,7 @@ fn may_move_on<E>(request: &Outgoing, outcome: &Outcome<E>, translated: bool) ->
 }
 
 /// The failure to report: the latest, unless an earlier one may pass and this will not.
-fn more_hopeful<E>(earlier: Option<Box<Outcome<E>>>, latest: Outcome<E>) -> Box<Outcome<E>> {
+fn more_hopeful<E>(earlier: Option<Outcome<E>>, latest: Outcome<E>) -> Outcome<E> {
     let may_pass = |outcome: &Outcome<E>| {
         matches!(
             outcome.finding.verdict(),
@@ -244,6 +244,6 @@ fn more_hopeful<E>(earlier: Option<Box<Outcome<E>>>, latest: Outcome<E>) -> Box<
     };
     match earlier {
         Some(earlier) if may_pass(&earlier) && !may_pass(&latest) => earlier,
-        _ => Box::new(latest),
+        _ => latest,
     }
 }

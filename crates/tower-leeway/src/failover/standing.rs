@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::Verdict;
 use crate::advice::Reason;
-use crate::clock::{after, doubled};
+use crate::clock::{self, after, doubled};
 use crate::gate::{Blocked, Capacity, Gate, MAX_QUEUE, Permit};
 use crate::identity::fingerprint;
 use crate::step::{Finding, Outgoing, Refusal};
@@ -79,7 +79,7 @@ impl Standings {
         if permit.is_none() && reason.is_none() {
             return;
         }
-        let now = Instant::now();
+        let now = clock::now();
         let learn = |standing: &mut Standing| match reason {
             Some(reason) => standing.rejected(now, sent, reason, finding.wait()),
             None if finding.verdict() == Verdict::Success => standing.served(sent),

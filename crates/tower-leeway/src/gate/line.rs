@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::queue::Place;
 use super::{Blocked, Capacity, Gate, Permit};
 use crate::advice::Reason;
+use crate::clock;
 use crate::step::{Outgoing, Refusal};
 
 type Joined = Pin<Box<dyn Future<Output = Result<Grant, Blocked>> + Send>>;
@@ -51,7 +52,7 @@ impl Line {
         request: &Outgoing,
         lines: &[(T, Self)],
     ) -> Result<(T, Grant), Refusal> {
-        let now = Instant::now();
+        let now = clock::now();
         let place = Place::of(request, now, false);
         let mut joined: Vec<_> = lines
             .iter()
@@ -79,7 +80,7 @@ impl Line {
             return Ok(winner);
         }
         blocks.extend(joined.iter().map(|((_, line), _)| line.0.outlook()));
-        let now = Instant::now();
+        let now = clock::now();
         Err(Refusal::soonest(
             blocks.iter().map(|blocked| blocked.refusal(now)),
         ))

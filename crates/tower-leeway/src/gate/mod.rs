@@ -23,6 +23,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::advice::Reason;
+use crate::clock;
 use crate::step::{Outgoing, Refusal};
 pub(crate) use line::{Grant, Line};
 use queue::{Key, Place};
@@ -159,7 +160,7 @@ impl<C: Capacity> Gate<C> {
         {
             return Ok(permit);
         }
-        match self.try_enter(request, &demand, Instant::now()) {
+        match self.try_enter(request, &demand, clock::now()) {
             Ok(permit) => Ok(permit),
             // Boxed, so that calls which never wait do not carry the timer.
             Err(blocked) => Box::pin(self.wait(request, demand, blocked, impatient)).await,
@@ -195,7 +196,7 @@ impl<C: Capacity> Gate<C> {
         mut blocked: Blocked,
         impatient: bool,
     ) -> Result<Permit<C>, Refusal> {
-        let now = Instant::now();
+        let now = clock::now();
         let place = Place::of(request, now, impatient || request.fails_fast());
         if !place.gives_up(&blocked) {
             let waiting = pin!(self.join(place, demand.clone(), now));
@@ -205,7 +206,7 @@ impl<C: Capacity> Gate<C> {
                 None => self.state.lock().outlook(),
             };
         }
-        Err(self.bounce(demand, &blocked, Instant::now()))
+        Err(self.bounce(demand, &blocked, clock::now()))
     }
 
     fn join(self: &Arc<Self>, place: Place, demand: C::Demand, now: Instant) -> Waiting<C> {
@@ -261,7 +262,7 @@ impl<C: Capacity> Permit<C> {
 impl<C: Capacity> Drop for Permit<C> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket.take() {
-            let now = Instant::now();
+            let now = clock::now();
             self.gate
                 .update(now, |capacity| capacity.release(now, ticket));
         }
@@ -290,7 +291,7 @@ impl<C: Capacity> Future for Waiting<C> {
 impl<C: Capacity> Drop for Waiting<C> {
     fn drop(&mut self) {
         let Some(key) = self.key else { return };
-        let (mut state, now) = (self.gate.state.lock(), Instant::now());
+        let (mut state, now) = (self.gate.state.lock(), clock::now());
         state.queue.remove(key);
         if let Ok(Ok(ticket)) = self.answer.try_recv() {
             state.capacity.release(now, ticket);

@@ -8,6 +8,7 @@ use super::account::Account;
 #[cfg(feature = "ceilings")]
 use super::ceiling::Ceilings;
 use crate::advice::Reason;
+use crate::clock;
 use crate::gate::{Blocked, Capacity, Gate, Permit};
 use crate::quota::{Cause, Demand, Quota, Ticket, Wait};
 use crate::reading::Reading;
@@ -140,7 +141,7 @@ impl InFlight {
         }
         let permit = self.0.take().filter(|_| !unsent)?;
         finding.paced = true;
-        let (now, reading) = (Instant::now(), &finding.reading);
+        let (now, reading) = (clock::now(), &finding.reading);
         let named = reading.resource.as_ref();
         let owner = named.and_then(|resource| account.learn_route(path, resource, permit.gate()));
         let (gate, pass, wants_usage) = match owner {
@@ -169,7 +170,7 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         if let Some(permit) = self.0.take() {
-            permit.redeem(Instant::now(), |pacer, pass| {
+            permit.redeem(clock::now(), |pacer, pass| {
                 pacer.tell(pass, Quota::unanswered)
             });
         }
@@ -186,7 +187,7 @@ impl Settlement {
     /// Without a usage the estimate stands.
     pub(super) fn settle(self, usage: Option<Usage>) {
         let Some(usage) = usage else { return };
-        self.gate.update(Instant::now(), |pacer| {
+        self.gate.update(clock::now(), |pacer| {
             #[cfg(feature = "ceilings")]
             pacer.ceilings.settle(&self.pass.demand, usage.total());
             pacer.tell(self.pass, |quota, ticket| quota.settle(ticket, usage));

@@ -32,12 +32,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
-use tower::retry::budget::{Budget as _, TpsBudget};
 
 use crate::Verdict;
-use crate::allowance::allowance;
+use crate::allowance::Allowance;
 use crate::call::Settings;
-use crate::clock::{after, doubled};
+use crate::clock::{self, after, doubled};
 use crate::monitor::events;
 use crate::step::{Finding, Next, Outcome, Outgoing, Repeat, Step, service};
 
@@ -48,7 +47,7 @@ pub struct ClassifiedRetryLayer {
     pub(crate) settings: Settings,
     first_backoff: Duration,
     max_backoff: Duration,
-    allowance: Arc<TpsBudget>,
+    allowance: Arc<Allowance>,
 }
 
 service! {
@@ -63,7 +62,7 @@ impl ClassifiedRetryLayer {
             settings: Settings::default(),
             first_backoff: Duration::from_millis(500),
             max_backoff: Duration::from_secs(8),
-            allowance: crate::allowance::usual(),
+            allowance: Allowance::usual(),
         }
     }
 
@@ -77,7 +76,7 @@ impl ClassifiedRetryLayer {
     /// Allows `percent` retries for every hundred calls of the last ten seconds, and `per_second`
     /// more so that light traffic can retry too. The default is 10 and 5.
     pub fn allowance(mut self, percent: u16, per_second: u16) -> Self {
-        self.allowance = allowance(percent, per_second);
+        self.allowance = Allowance::new(percent, per_second);
         self
     }
 
@@ -99,7 +98,7 @@ impl ClassifiedRetryLayer {
             }
             _ => return None,
         };
-        let now = Instant::now();
+        let now = clock::now();
         if finding.paced && !is_failure {
             return Some(now);
         }
@@ -146,11 +145,11 @@ impl Step for ClassifiedRetryLayer {
                 else {
                     return outcome.or_earlier(earlier);
                 };
-                events::retrying(finding, sends, at.duration_since(Instant::now()));
+                events::retrying(finding, sends, at.duration_since(clock::now()));
                 earlier = outcome.kept();
                 at
             };
-            if at > Instant::now() {
+            if at > clock::now() {
                 Box::pin(async { request.wait("backoff", pin!(sleep_until(at))).await }).await;
             }
         }

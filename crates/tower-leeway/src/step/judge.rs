@@ -2,18 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use http::header::CONTENT_ENCODING;
 use http::{Response, StatusCode};
 use http_body::Body as _;
 use tokio::time::Instant;
 
-use super::{Finding, Outcome, Outgoing, Reply};
+use super::{Answer, Finding, Outcome, Outgoing, Reply};
 use crate::body::{Patience, Scan};
-use crate::clock::after;
+use crate::clock::{self, after};
 use crate::reading::{Reading, is_event_stream, is_json};
 use crate::report::Fate;
 use crate::transport::failed_to_connect;
-use crate::{Body, Profile, Source, Verdict};
+use crate::{Body, Profile, Report, Source, Verdict};
 
 /// How much of an error's body is read for the verdict.
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -58,40 +59,63 @@ pub(super) fn unready<E>(error: E) -> Outcome<E> {
 }
 
 fn failure<E>(error: E, fate: Fate) -> Outcome<E> {
-    Outcome {
-        reply: Reply::Error(error),
-        finding: Finding::new(Source::Upstream, fate, Reading::new(Verdict::Transient)),
-    }
+    let finding = Finding::new(Source::Upstream, fate, Reading::new(Verdict::Transient));
+    Outcome::new(Reply::Error(error), finding)
 }
 
-pub(super) async fn response(
+/// The outcome for a response, with a verdict yet to be reached.
+pub(super) fn unjudged<E>(response: Response<Body>) -> Outcome<E> {
+    let finding = Finding::new(
+        Source::Upstream,
+        Fate::Served,
+        Reading::new(Verdict::Success),
+    );
+    Outcome::new(Reply::Response(response), finding)
+}
+
+/// Reaches the verdict on a response, unless a layer of ours beneath has done so.
+pub(super) async fn response<E>(request: &Outgoing, outcome: &mut Outcome<E>, timing: Timing) {
+    let Answer {
+        reply: Reply::Response(response),
+        finding,
+    } = &mut **outcome
+    else {
+        return;
+    };
+    let report = response.extensions_mut().remove::<Report>();
+    if let Some(report) = report.filter(|report| report.call.is(&request.call)) {
+        *finding = report.finding;
+        return;
+    }
+    let events = response.status().is_success() && is_event_stream(response.headers());
+    // Boxed, so that calls which are still queueing do not carry it.
+    let gave_up =
+        response.body().is_open() && Box::pin(begin_body(request, response, timing, events)).await;
+    (finding.fate, finding.reading) = conclude(request, response, events, gave_up);
+}
+
+/// Reads as much as the verdict needs. True if the attempt's time ran out before any content came.
+async fn begin_body(
     request: &Outgoing,
     response: &mut Response<Body>,
     timing: Timing,
-) -> Finding {
-    let status = response.status();
-    let events = status.is_success() && is_event_stream(response.headers());
-    let mut gave_up = false;
-    if response.body().is_open() {
-        watch(request, response, timing, events);
-        if let Some((max_bytes, time)) = look_ahead(request, response, events) {
-            let limit = after(Instant::now(), time).min(timing.limit);
-            let body = response.body_mut();
-            body.read_ahead(max_bytes, limit, |body, chunk| {
-                match body.watch().filter(|_| events) {
-                    Some(watch) => watch.has_content || watch.failure.is_some(),
-                    // A JSON array is how Gemini streams.
-                    None => {
-                        status.is_success() && body.held().is_empty() && chunk.starts_with(b"[")
-                    }
-                }
-            })
-            .await;
-            let silent = events && body.watch().is_some_and(|watch| !watch.has_content);
-            gave_up = silent && body.is_open() && Instant::now() >= timing.limit;
-        }
-    }
-    conclude(request, response, events, gave_up)
+    events: bool,
+) -> bool {
+    watch(request, response, timing, events);
+    let Some((max_bytes, time)) = look_ahead(request, response, events) else {
+        return false;
+    };
+    let limit = after(clock::now(), time).min(timing.limit);
+    let is_success = response.status().is_success();
+    let enough = |body: &Body, chunk: &Bytes| match body.watch().filter(|_| events) {
+        Some(watch) => watch.has_content || watch.failure.is_some(),
+        // A JSON array is how Gemini streams.
+        None => is_success && body.held().is_empty() && chunk.starts_with(b"["),
+    };
+    let body = response.body_mut();
+    body.read_ahead(max_bytes, limit, enough).await;
+    let silent = events && body.watch().is_some_and(|watch| !watch.has_content);
+    silent && body.is_open() && clock::now() >= timing.limit
 }
 
 /// Sets the scanner and the timers that the body needs.
@@ -147,7 +171,12 @@ fn look_ahead(
     ))
 }
 
-fn conclude(request: &Outgoing, response: &Response<Body>, events: bool, gave_up: bool) -> Finding {
+fn conclude(
+    request: &Outgoing,
+    response: &Response<Body>,
+    events: bool,
+    gave_up: bool,
+) -> (Fate, Reading) {
     let (status, body) = (response.status(), response.body());
     let stream = body.watch().filter(|_| events);
     let evidence = match (status.is_success(), stream) {
@@ -179,5 +208,5 @@ fn conclude(request: &Outgoing, response: &Response<Body>, events: bool, gave_up
         Verdict::Transient if status != StatusCode::TOO_MANY_REQUESTS => Fate::Failed,
         _ => Fate::Rejected,
     };
-    Finding::new(Source::Upstream, fate, reading)
+    (fate, reading)
 }

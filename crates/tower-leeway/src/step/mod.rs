@@ -10,7 +10,7 @@ mod outgoing;
 pub(crate) mod shell;
 mod wire;
 
-pub(crate) use outcome::{Finding, Outcome, Refusal, Reply};
+pub(crate) use outcome::{Answer, Finding, Outcome, Refusal, Reply};
 pub(crate) use outgoing::{Leg, Outgoing, Repeat};
 pub use shell::ResponseFuture;
 pub(crate) use shell::service;

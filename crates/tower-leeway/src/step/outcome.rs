@@ -1,5 +1,6 @@
 //! What comes back up through the layers.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,10 @@ use crate::report::Fate;
 use crate::tokens::{JsonUsage, Usage, usage_in};
 use crate::{Body, Source, Verdict};
 
-pub(crate) struct Outcome<E> {
+/// Boxed, because every layer passes it up and it is some hundreds of bytes.
+pub(crate) struct Outcome<E>(Box<Answer<E>>);
+
+pub(crate) struct Answer<E> {
     pub(crate) reply: Reply<E>,
     pub(crate) finding: Finding,
 }
@@ -134,14 +138,33 @@ impl<E> From<Refusal> for Outcome<E> {
         let reading = Reading::new(refusal.reason.verdict());
         let mut finding = Finding::new(Source::Local, Fate::NotSent, reading);
         finding.refusal = Some(Box::new(refusal));
-        Self {
-            reply: Reply::Refused,
-            finding,
-        }
+        Self::new(Reply::Refused, finding)
+    }
+}
+
+impl<E> Deref for Outcome<E> {
+    type Target = Answer<E>;
+
+    fn deref(&self) -> &Answer<E> {
+        &self.0
+    }
+}
+
+impl<E> DerefMut for Outcome<E> {
+    fn deref_mut(&mut self) -> &mut Answer<E> {
+        &mut self.0
     }
 }
 
 impl<E> Outcome<E> {
+    pub(crate) fn new(reply: Reply<E>, finding: Finding) -> Self {
+        Self(Box::new(Answer { reply, finding }))
+    }
+
+    pub(super) fn into_answer(self) -> Answer<E> {
+        *self.0
+    }
+
     pub(crate) fn response(&self) -> Option<&Response<Body>> {
         match &self.reply {
             Reply::Response(response) => Some(response),
@@ -156,21 +179,21 @@ impl<E> Outcome<E> {
     }
 
     /// This failure, fit to be kept through a wait. One that holds a connection open is dropped.
-    pub(crate) fn kept(self) -> Option<Box<Self>> {
+    pub(crate) fn kept(self) -> Option<Self> {
         let open = self
             .response()
             .is_some_and(|response| response.body().is_open());
-        (!open).then(|| Box::new(self))
+        (!open).then_some(self)
     }
 
     /// If a new attempt was turned away for lack of room or time, the provider's last real answer
     /// tells the caller more.
-    pub(crate) fn or_earlier(self, earlier: Option<Box<Self>>) -> Self {
+    pub(crate) fn or_earlier(self, earlier: Option<Self>) -> Self {
         match (self.finding.turned_away(), earlier) {
             (Some(refusal), Some(mut earlier)) if refusal.reason != Reason::BudgetSpent => {
                 let reading = &mut earlier.finding.reading;
                 reading.retry_after = refusal.wait.or(reading.retry_after);
-                *earlier
+                earlier
             }
             _ => self,
         }
@@ -179,7 +202,8 @@ impl<E> Outcome<E> {
     /// Runs `hook` with the reply's usage, if it states any, once the body has ended or is dropped.
     /// That is at once for a reply that is already whole.
     pub(crate) fn on_end(&mut self, hook: impl FnOnce(Option<Usage>) + Send + Sync + 'static) {
-        let Reply::Response(response) = &mut self.reply else {
+        let Answer { reply, finding } = &mut *self.0;
+        let Reply::Response(response) = reply else {
             return hook(None);
         };
         let (events, json) = (
@@ -188,7 +212,7 @@ impl<E> Outcome<E> {
         );
         let body = response.body_mut();
         if !body.is_open() {
-            let usage = &mut self.finding.usage;
+            let usage = &mut finding.usage;
             *usage = usage.or_else(|| match body.watch() {
                 Some(watch) if !matches!(watch.scan, Scan::Nothing) => watch.usage(),
                 _ => usage_in(body.whole().filter(|_| json)?),

@@ -9,10 +9,10 @@ use bytes::Bytes;
 use http::Method;
 use http::request::Parts;
 use tokio::time::Instant;
-use tower::retry::budget::TpsBudget;
 
+use crate::allowance::Allowance;
 use crate::call::{Call, CallOptions, Limits, RUN_ID, Settings};
-use crate::clock::{after, before};
+use crate::clock::{self, after, before};
 use crate::gate::Grant;
 use crate::monitor::events;
 use crate::reading::Reader;
@@ -20,6 +20,8 @@ use crate::tokens::{RequestFacts, Usage};
 use crate::{Monitor, Price, Priority, Profile, endpoint, identity};
 
 const MAX_ATTEMPTS: u32 = 5;
+/// A larger body takes long enough to read for the time to have moved on.
+const QUICK_TO_READ: usize = 16 << 10;
 /// The guess at a reply's length where the request sets no cap.
 const USUAL_OUTPUT_TOKENS: u64 = 1024;
 
@@ -44,7 +46,7 @@ pub(crate) struct Leg {
     pub(crate) provider: Option<Arc<str>>,
     pub(crate) price: Option<Arc<Price>>,
     /// The allowance of the retry layer above, if there is one.
-    pub(crate) retries: Option<Arc<TpsBudget>>,
+    pub(crate) retries: Option<Arc<Allowance>>,
     /// A place that the call has already waited for.
     pub(crate) grant: Option<Grant>,
     /// Other providers may have room, so come back with the [`Line`](crate::gate::Line) rather
@@ -232,7 +234,11 @@ impl Outgoing {
         self.facts.get_or_init(|| match &self.body {
             Some(body) if !body.is_empty() => {
                 let counting = self.settings.hook(|hooks| hooks.counting);
-                RequestFacts::read_with(body, counting.unwrap_or_default())
+                let facts = RequestFacts::read_with(body, counting.unwrap_or_default());
+                if body.len() > QUICK_TO_READ {
+                    clock::expire();
+                }
+                facts
             }
             _ => RequestFacts::default(),
         })

@@ -15,9 +15,10 @@ use tower::{BoxError, Service};
 
 use super::outgoing::same_bytes;
 use super::wire::{Carried, Wire};
-use super::{Leg, Outcome, Outgoing, Refusal, Repeat, Reply, Step};
+use super::{Answer, Leg, Outcome, Outgoing, Refusal, Repeat, Reply, Step};
 use crate::advice::{Advice, Reason, forbid_retry};
 use crate::call::{Call, CallOptions, Settings};
+use crate::clock::Moment;
 use crate::monitor::Observed;
 use crate::{Body, Report, Source, Verdict};
 
@@ -40,6 +41,7 @@ impl<E> Future for ResponseFuture<E> {
     type Output = Result<Response<Body>, E>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let _moment = Moment::begin();
         self.0.as_mut().poll(cx)
     }
 }
@@ -218,7 +220,7 @@ fn depart<E>(
     arrival: &Arrival,
     outcome: Outcome<E>,
 ) -> Result<Response<Body>, E> {
-    let (request, Outcome { reply, mut finding }) = (&call.request, outcome);
+    let (request, Answer { reply, mut finding }) = (&call.request, outcome.into_answer());
     let refusal = finding.refusal.as_deref();
     let reason = refusal
         .map(|refusal| refusal.reason)

@@ -14,14 +14,14 @@ use tower::{BoxError, Service};
 
 use super::judge::{self, Timing};
 use super::shell::Replay;
-use super::{Leg, Next, Outcome, Outgoing, Refusal, Repeat, Reply};
+use super::{Leg, Next, Outcome, Outgoing, Refusal, Repeat};
 use crate::advice::Reason;
 use crate::call::{Call, CallOptions, HandOff, Settings};
-use crate::clock::{after, before};
+use crate::clock::{self, after, before};
 use crate::monitor::AttemptSpan;
 use crate::report::Fate;
 use crate::tokens::RequestFacts;
-use crate::{Body, Profile, Report};
+use crate::{Body, Profile};
 
 /// A timeout shorter than this says more about the caller than about the provider.
 const FAIR_CHANCE: Duration = Duration::from_secs(1);
@@ -100,7 +100,7 @@ where
             Some(Err(error)) => return judge::unready(error),
             None => return Refusal::deadline().into(),
         }
-        let now = Instant::now();
+        let now = clock::now();
         if now >= deadline {
             return Refusal::deadline().into();
         }
@@ -109,54 +109,41 @@ where
             return Refusal::because(Reason::ProviderDown, "It has had all of its attempts.")
                 .into();
         }
-        let (mut outcome, index) = {
-            let (hand_off, response) = {
-                let Some(mut built) = self.build(request) else {
-                    return Refusal::because(Reason::BadRequest, "Its body can be sent only once.")
-                        .into();
-                };
-                let hand_off = request.call.hand_off(&request.leg, now);
-                built.extensions_mut().insert(carry(request, &hand_off));
-                (hand_off, service.call(built))
-            };
-            drop(service);
-            let span = AttemptSpan::new(request, &hand_off);
-            let timing = Timing {
-                sent: now,
-                limit: attempt_limit(request, now, deadline),
-            };
-            let mut response =
-                pin!(async { response.await.map(|response| response.map(Body::new)) });
-            let mut limit = timing.limit;
-            let mut outcome = loop {
-                match before(limit, pin!(span.over(response.as_mut()))).await {
-                    Some(Ok(response)) => break Err(response),
-                    Some(Err(error)) => break Ok(judge::error(request, error)),
-                    // A layer beneath may be queueing the call, and times the real attempt itself.
-                    None if limit < deadline && hand_off.is_claimed() => limit = deadline,
-                    None => break Ok(timed_out(limit - now, limit == deadline)),
-                }
-            };
-            let outcome = match outcome {
-                Ok(outcome) => outcome,
-                Err(ref mut response) => {
-                    let report = response.extensions_mut().remove::<Report>();
-                    let finding = match report.filter(|report| report.call.is(&request.call)) {
-                        Some(report) => report.finding,
-                        None => judge::response(request, response, timing).await,
-                    };
-                    let reply = Reply::Response(std::mem::take(response));
-                    Outcome { reply, finding }
-                }
-            };
-            let index = hand_off.finish(|attempt| {
-                attempt.verdict = outcome.finding.verdict();
-                attempt.fate = outcome.finding.fate;
-                attempt.status = outcome.response().map(Response::status);
-            });
-            span.end(&outcome, index.is_some());
-            (outcome, index)
+        let Some(mut built) = self.build(request) else {
+            return Refusal::because(Reason::BadRequest, "Its body can be sent only once.").into();
         };
+        let hand_off = request.call.hand_off(&request.leg, now);
+        built.extensions_mut().insert(carry(request, &hand_off));
+        let timing = Timing {
+            sent: now,
+            limit: attempt_limit(request, now, deadline),
+        };
+        let (span, mut outcome) = {
+            let mut response = pin!({ service }.call(built));
+            let span = AttemptSpan::new(request, &hand_off);
+            let mut limit = timing.limit;
+            loop {
+                let outcome = match before(limit, pin!(span.over(response.as_mut()))).await {
+                    Some(Ok(response)) => judge::unjudged(response.map(Body::new)),
+                    Some(Err(error)) => judge::error(request, error),
+                    // A layer beneath may be queueing the call, and times the real attempt itself.
+                    None if limit < deadline && hand_off.is_claimed() => {
+                        limit = deadline;
+                        continue;
+                    }
+                    None => timed_out(limit - now, limit == deadline),
+                };
+                break (span, outcome);
+            }
+        };
+        clock::expire();
+        judge::response(request, &mut outcome, timing).await;
+        let index = hand_off.finish(|attempt| {
+            attempt.verdict = outcome.finding.verdict();
+            attempt.fate = outcome.finding.fate;
+            attempt.status = outcome.response().map(Response::status);
+        });
+        span.end(&outcome, index.is_some());
         match index {
             Some(index) => note_usage(request, &mut outcome, index),
             None => request.adopt_inner_settings(),

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tower::{Layer, ServiceBuilder};
 use tower_leeway::failover::BreakerPolicy;
 use tower_leeway::{
-    Body, Budget, BudgetLayer, ClassifiedRetryLayer, ConcurrencyLimitLayer, DedupeCacheLayer, LeewayLayer, Profile,
-    Provider, ProviderFailoverLayer, RateHeaderLayer,
+    Body, Budget, BudgetLayer, ClassifiedRetryLayer, ConcurrencyLimitLayer, DedupeCacheLayer,
+    LeewayLayer, Profile, Provider, ProviderFailoverLayer, RateHeaderLayer,
 };
 
 use crate::measure::{Case, Contender, Runner, runner};
@@ -33,7 +33,10 @@ where
 
 impl Case {
     fn against(self, rival: Runner) -> Self {
-        Self { rival: Some(rival), ..self }
+        Self {
+            rival: Some(rival),
+            ..self
+        }
     }
 
     fn on_two_threads(self) -> Self {
@@ -53,22 +56,48 @@ impl Case {
         }
     }
 
+    fn plain(self) -> Self {
+        Self {
+            caller: self.caller.plain(),
+            ..self
+        }
+    }
+
     fn all_different(self) -> Self {
-        Self { caller: self.caller.unique(), ..self }
+        Self {
+            caller: self.caller.unique(),
+            ..self
+        }
     }
 }
 
 fn providers() -> ProviderFailoverLayer {
-    let provider = |name| Provider::new(name, format!("https://{name}.example.com/v1")).bearer(name);
+    let provider =
+        |name| Provider::new(name, format!("https://{name}.example.com/v1")).bearer(name);
     ProviderFailoverLayer::new(["a", "b"].map(provider)).expect("valid providers")
 }
 
 pub(crate) fn all() -> Vec<Case> {
     let (plain, quotas) = (Upstream::json(), Upstream::json().with_quotas());
     let stack = LeewayLayer::new;
-    let generic = || case("Generic, no cache", plain, stack(Profile::Generic).cache(None)).against(runner(rival::uncached(plain)));
-    let search = |name| case(name, plain, stack(Profile::Search)).against(runner(rival::cached(plain)));
-    let llm = || case("LLM with quotas and usage", quotas, stack(Profile::Llm)).against(runner(rival::cached(quotas)));
+    let generic = || {
+        case(
+            "Generic, no cache",
+            plain,
+            stack(Profile::Generic).cache(None),
+        )
+        .plain()
+        .against(runner(rival::uncached(plain)))
+    };
+    let search = |name| {
+        case(name, plain, stack(Profile::Search))
+            .plain()
+            .against(runner(rival::cached(plain)))
+    };
+    let llm = || {
+        case("LLM with quotas and usage", quotas, stack(Profile::Llm))
+            .against(runner(rival::cached(quotas)))
+    };
     let by_hand = ServiceBuilder::new()
         .layer(ClassifiedRetryLayer::new())
         .layer(ProviderFailoverLayer::per_origin())
@@ -79,7 +108,9 @@ pub(crate) fn all() -> Vec<Case> {
     thread_local!(static FAILED: Cell<bool> = const { Cell::new(false) });
     let every_other = plain.failing(|_| !FAILED.replace(!FAILED.get()));
     let first_provider = plain.failing(|request| request.uri().host() == Some("a.example.com"));
-    let at_once = ClassifiedRetryLayer::new().backoff(Duration::ZERO, Duration::ZERO).allowance(200, 100);
+    let at_once = ClassifiedRetryLayer::new()
+        .backoff(Duration::ZERO, Duration::ZERO)
+        .allowance(200, 100);
     let budget = || BudgetLayer::new().overall(Budget::calls(u64::MAX));
 
     vec![
@@ -87,7 +118,9 @@ pub(crate) fn all() -> Vec<Case> {
         generic().on_two_threads(),
         search("Cache miss").all_different(),
         search("Cache miss").all_different().on_two_threads(),
-        search("Cache miss").sized("100 KB", 100 * KB).all_different(),
+        search("Cache miss")
+            .sized("100 KB", 100 * KB)
+            .all_different(),
         search("Cache hit"),
         search("Cache hit").on_two_threads(),
         search("Cache hit").sized("100 KB", 100 * KB),
@@ -95,16 +128,49 @@ pub(crate) fn all() -> Vec<Case> {
         llm().all_different().on_two_threads(),
         llm().sized("100 KB", 100 * KB).all_different(),
         llm().sized("5 MB", 5 * KB * KB).all_different(),
-        case("LLM with two providers and a budget", quotas, stack(Profile::Llm).failover(providers()).budget(budget())),
-        case("LLM stream of 100 events", Upstream::events(100).with_quotas(), stack(Profile::Llm)).sized("10 KB", 10 * KB),
-        case("One retry", every_other, stack(Profile::Llm).retry(at_once).failover(ProviderFailoverLayer::per_origin().breaker(BreakerPolicy::off()))),
-        case("One failover", first_provider, stack(Profile::Llm).failover(providers().breaker(BreakerPolicy::off()))),
-        case("Five layers stacked by hand", plain, by_hand).against(runner(rival::uncached(plain))),
-        case("DedupeCacheLayer alone, a write", plain, DedupeCacheLayer::new()),
-        case("ClassifiedRetryLayer alone", plain, ClassifiedRetryLayer::new()),
+        case(
+            "LLM with two providers and a budget",
+            quotas,
+            stack(Profile::Llm).failover(providers()).budget(budget()),
+        ),
+        case(
+            "LLM stream of 100 events",
+            Upstream::events(100).with_quotas(),
+            stack(Profile::Llm),
+        )
+        .sized("10 KB", 10 * KB),
+        case(
+            "One retry",
+            every_other,
+            stack(Profile::Llm)
+                .retry(at_once)
+                .failover(ProviderFailoverLayer::per_origin().breaker(BreakerPolicy::off())),
+        ),
+        case(
+            "One failover",
+            first_provider,
+            stack(Profile::Llm).failover(providers().breaker(BreakerPolicy::off())),
+        ),
+        case("Five layers stacked by hand", plain, by_hand)
+            .plain()
+            .against(runner(rival::uncached(plain))),
+        case(
+            "DedupeCacheLayer alone, a write",
+            plain,
+            DedupeCacheLayer::new(),
+        ),
+        case(
+            "ClassifiedRetryLayer alone",
+            plain,
+            ClassifiedRetryLayer::new(),
+        ),
         case("ProviderFailoverLayer alone", plain, providers()),
         case("BudgetLayer alone", plain, budget()),
         case("RateHeaderLayer alone", quotas, RateHeaderLayer::new()),
-        case("ConcurrencyLimitLayer alone", plain, ConcurrencyLimitLayer::new(8192)),
+        case(
+            "ConcurrencyLimitLayer alone",
+            plain,
+            ConcurrencyLimitLayer::new(8192),
+        ),
     ]
 }

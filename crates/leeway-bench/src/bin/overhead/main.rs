@@ -23,13 +23,23 @@ struct Args {
 
 fn main() {
     let args = Args::parse();
-    println!("| Case | {} | tower-resilience | Ratio |\n|---|--:|--:|--:|", measure::HEADING);
-    for case in cases::all().iter().filter(|case| case.name.contains(&args.filter)) {
+    println!(
+        "| Case | {} | tower-resilience | Ratio |\n|---|--:|--:|--:|",
+        measure::HEADING
+    );
+    for case in cases::all()
+        .iter()
+        .filter(|case| case.name.contains(&args.filter))
+    {
         let (ours, rival) = measure::added(case, args.rounds);
         let (rival, ratio) = rival.map_or_else(Default::default, |rival| {
             (measure::show(rival), format!("{:.2}", ours / rival))
         });
-        println!("| {} | {} | {rival} | {ratio} |", case.name, measure::show(ours));
+        println!(
+            "| {} | {} | {rival} | {ratio} |",
+            case.name,
+            measure::show(ours)
+        );
     }
     if "waiting".contains(&args.filter) {
         waiting::report();

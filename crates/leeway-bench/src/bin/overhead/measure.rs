@@ -31,17 +31,25 @@ pub(crate) struct Case {
 }
 
 pub(crate) fn runtime() -> tokio::runtime::Runtime {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .build();
     runtime.expect("a runtime starts")
 }
 
-pub(crate) fn runner<B: http_body::Body>(service: impl Contender<Response = http::Response<B>>) -> Runner {
+pub(crate) fn runner<B: http_body::Body>(
+    service: impl Contender<Response = http::Response<B>>,
+) -> Runner {
     Box::new(move |caller, calls| {
         let (runtime, mut service) = (runtime(), service.clone());
         let traffic = async {
             for _ in 0..calls {
-                let Ok(ready) = service.ready().await else { panic!("the service failed") };
-                let Ok(response) = ready.call(caller.request()).await else { panic!("the call failed") };
+                let Ok(ready) = service.ready().await else {
+                    panic!("the service failed")
+                };
+                let Ok(response) = ready.call(caller.request()).await else {
+                    panic!("the call failed")
+                };
                 assert!(response.status().is_success());
                 let mut body = pin!(response.into_body());
                 while let Some(frame) = body.frame().await {
@@ -83,7 +91,11 @@ pub(crate) fn added(case: &Case, rounds: u32) -> (f64, Option<f64>) {
         }
     }
     // Noise only slows one thread down. With two it may also keep them apart, which flatters both.
-    let rank = if case.threads == 1 { 0 } else { rounds as usize / 2 };
+    let rank = if case.threads == 1 {
+        0
+    } else {
+        rounds as usize / 2
+    };
     let [bare, ours, rival] = costs.map(|mut costs| {
         costs.sort_by(f64::total_cmp);
         costs.get(rank).copied()
@@ -96,7 +108,10 @@ fn per_call(case: &Case, runner: &Runner) -> f64 {
     let total: f64 = std::thread::scope(|scope| {
         let work = || runner(&case.caller.apart(), case.calls);
         let threads: Vec<_> = (0..case.threads).map(|_| scope.spawn(work)).collect();
-        threads.into_iter().map(|thread| thread.join().expect("the case runs")).sum()
+        threads
+            .into_iter()
+            .map(|thread| thread.join().expect("the case runs"))
+            .sum()
     });
     total / f64::from(case.calls * case.threads)
 }

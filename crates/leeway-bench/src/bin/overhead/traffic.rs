@@ -32,7 +32,9 @@ pub(crate) struct Caller {
 impl Caller {
     pub(crate) fn new(bytes: usize) -> Self {
         let text = prose(bytes - 80);
-        let body = format!(r#"{{"model":"large","max_tokens":200,"messages":[{{"role":"user","content":"{text}"}}]}}"#);
+        let body = format!(
+            r#"{{"model":"large","max_tokens":200,"messages":[{{"role":"user","content":"{text}"}}]}}"#
+        );
         Self {
             uri: Uri::from_static("https://a.example.com/v1/chat/completions"),
             body: body.into(),
@@ -40,8 +42,17 @@ impl Caller {
         }
     }
 
+    /// The same bytes to a path that is not a language model's.
+    pub(crate) fn plain(self) -> Self {
+        let uri = Uri::from_static("https://a.example.com/v1/search");
+        Self { uri, ..self }
+    }
+
     pub(crate) fn unique(self) -> Self {
-        Self { unique: true, ..self }
+        Self {
+            unique: true,
+            ..self
+        }
     }
 
     /// A copy that shares no reference count with this one, as another thread's requests would not.
@@ -58,10 +69,16 @@ impl Caller {
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.uri.clone();
         let headers = request.headers_mut();
-        headers.insert(AUTHORIZATION, HeaderValue::from_static("Bearer 0123456789abcdef0123456789abcdef"));
+        headers.insert(
+            AUTHORIZATION,
+            HeaderValue::from_static("Bearer 0123456789abcdef0123456789abcdef"),
+        );
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         if self.unique {
-            headers.insert(HeaderName::from_static("x-page"), NEXT.fetch_add(1, Ordering::Relaxed).into());
+            headers.insert(
+                HeaderName::from_static("x-page"),
+                NEXT.fetch_add(1, Ordering::Relaxed).into(),
+            );
         }
         request
     }
@@ -77,7 +94,8 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     fn new(content_type: &'static str, body: String) -> Self {
-        let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
+        let headers =
+            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
         Self {
             headers: Box::leak(Box::new(headers)),
             body: body.leak().as_bytes(),
@@ -88,23 +106,35 @@ impl Upstream {
     /// A chat completion of 1 KB.
     pub(crate) fn json() -> Self {
         let text = prose(880);
-        let body = format!(r#"{{"choices":[{{"message":{{"role":"assistant","content":"{text}"}}}}],"usage":{{"prompt_tokens":250,"completion_tokens":200}}}}"#);
+        let body = format!(
+            r#"{{"choices":[{{"message":{{"role":"assistant","content":"{text}"}}}}],"usage":{{"prompt_tokens":250,"completion_tokens":200}}}}"#
+        );
         Self::new("application/json", body)
     }
 
     /// A chat stream of so many events.
     pub(crate) fn events(count: usize) -> Self {
         let event = r#"data: {"id":"c1","object":"chat.completion.chunk","model":"large","choices":[{"index":0,"delta":{"content":"word "},"finish_reason":null}]}"#;
-        Self::new("text/event-stream", format!("{event}\n\n").repeat(count) + "data: [DONE]\n\n")
+        Self::new(
+            "text/event-stream",
+            format!("{event}\n\n").repeat(count) + "data: [DONE]\n\n",
+        )
     }
 
     /// Adds OpenAI's headers for a vast quota of requests and of tokens.
     pub(crate) fn with_quotas(self) -> Self {
         let mut headers = self.headers.clone();
         for unit in ["requests", "tokens"] {
-            for (field, value) in [("limit", "1000000000000000"), ("remaining", "999900000000000"), ("reset", "6ms")] {
+            for (field, value) in [
+                ("limit", "1000000000000000"),
+                ("remaining", "999900000000000"),
+                ("reset", "6ms"),
+            ] {
                 let name = format!("x-ratelimit-{field}-{unit}").leak();
-                headers.insert(HeaderName::from_static(name), HeaderValue::from_static(value));
+                headers.insert(
+                    HeaderName::from_static(name),
+                    HeaderValue::from_static(value),
+                );
             }
         }
         Self {

@@ -16,7 +16,9 @@ const PAUSE: Duration = Duration::from_secs(3);
 pub(crate) fn report() {
     match cfg!(feature = "allocations") {
         true => println!("\n| Calls waiting | Bytes each, beyond the request |\n|--:|--:|"),
-        false => println!("\n| Calls waiting | To join | To cancel | To be admitted and served | Wake-ups in a second of waiting |\n|--:|--:|--:|--:|--:|"),
+        false => println!(
+            "\n| Calls waiting | To join | To cancel | To be admitted and served | Wake-ups in a second of waiting |\n|--:|--:|--:|--:|--:|"
+        ),
     }
     [1000, 10_000, 100_000].into_iter().for_each(queue_of);
 }
@@ -25,7 +27,10 @@ fn queue_of(calls: usize) {
     let runtime = runtime();
     let _inside = runtime.enter();
     let pause = Reply::status(429).header("retry-after", PAUSE.as_secs());
-    let provider = Provider::silent().without_record().script([pause]).respond(|_| Reply::ok());
+    let provider = Provider::silent()
+        .without_record()
+        .script([pause])
+        .respond(|_| Reply::ok());
     let mut service = LeewayLayer::new(Profile::Llm).layer(provider);
     let caller = Caller::new(1024);
     runtime.spawn(service.call(caller.request()));
@@ -59,7 +64,10 @@ fn queue_of(calls: usize) {
         waiting.truncate(calls / 2);
         let cancelled = each(start, calls / 2);
 
-        let tasks: Vec<_> = waiting.into_iter().map(|call| runtime.spawn(call)).collect();
+        let tasks: Vec<_> = waiting
+            .into_iter()
+            .map(|call| runtime.spawn(call))
+            .collect();
         runtime.block_on(tokio::time::sleep(Duration::from_millis(500)));
         let parks = runtime.metrics().worker_park_count(0);
         runtime.block_on(tokio::time::sleep(Duration::from_secs(1)));
@@ -69,7 +77,8 @@ fn queue_of(calls: usize) {
         for response in runtime.block_on(futures_util::future::join_all(tasks)) {
             assert!(matches!(response, Ok(Ok(response)) if response.status() == 200));
         }
-        let admitted = (runtime.metrics().worker_total_busy_duration(0) - busy) / (calls / 2) as u32;
+        let admitted =
+            (runtime.metrics().worker_total_busy_duration(0) - busy) / (calls / 2) as u32;
         println!("| {calls} | {joined:.1?} | {cancelled:.1?} | {admitted:.1?} | {wake_ups} |");
     }
 }

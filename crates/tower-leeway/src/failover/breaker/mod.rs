@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::Verdict;
 use crate::advice::Reason;
-use crate::clock::{after, doubled};
+use crate::clock::{self, after, doubled};
 use crate::gate::{Blocked, Capacity, Gate, MAX_QUEUE, Permit};
 use crate::monitor::{count_trip, events};
 use crate::step::{Finding, Outgoing};
@@ -243,7 +243,7 @@ pub(super) fn report(
         Verdict::Transient if finding.was_sent() && !finding.hurried => true,
         _ => return,
     };
-    let now = Instant::now();
+    let now = clock::now();
     let tripped = pass.redeem(now, |breaker, pass| {
         let trips = breaker.trips;
         breaker.record(now, &pass, failed, policy);
