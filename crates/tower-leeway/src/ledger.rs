@@ -9,7 +9,9 @@ use smallvec::SmallVec;
 use tokio::sync::Notify;
 
 use crate::Money;
+use crate::advice::Reason;
 use crate::gate::{Gate, MAX_QUEUE, Slots};
+use crate::step::Refusal;
 
 /// The most that one run may spend. What is not set is not limited.
 ///
@@ -52,20 +54,63 @@ impl BudgetLimits {
         self
     }
 
-    /// Whether `amount` more stays within the limits. Nothing fits a limit that is used up, since
-    /// the true cost of a call is known only afterwards.
-    fn allow(&self, used: Spending, amount: Spending) -> bool {
-        let fits = |limit: Option<u64>, used: u64, amount: u64| {
-            limit.is_none_or(|limit| used.saturating_add(amount.max(1)) <= limit)
-        };
-        (amount.calls == 0 || fits(self.calls, used.calls, amount.calls))
-            && fits(self.tokens, used.tokens, amount.tokens)
-            && fits(
-                self.money.map(Money::as_nanos),
-                used.money.as_nanos(),
-                amount.money.as_nanos(),
-            )
+    /// Calls, tokens and money, with the greatest number for no limit.
+    pub(crate) fn parts(&self) -> [u64; 3] {
+        [self.calls, self.tokens, self.money.map(Money::as_nanos)].map(|it| it.unwrap_or(u64::MAX))
     }
+
+    /// The most calls, tokens and money that may be used if `amount` more is to fit; `None` where it
+    /// never can. Nothing fits a limit that is used up, since the true cost of a call is known only
+    /// afterwards.
+    pub(crate) fn most_used_before(&self, amount: Spending) -> [Option<u64>; 3] {
+        let (limits, amount) = (self.parts(), amount.parts());
+        std::array::from_fn(|part| match (part, limits[part], amount[part]) {
+            (0, _, 0) | (_, u64::MAX, _) => Some(u64::MAX),
+            (_, limit, amount) => limit.checked_sub(amount.max(1)),
+        })
+    }
+
+    fn allow(&self, used: Spending, amount: Spending) -> bool {
+        std::iter::zip(used.parts(), self.most_used_before(amount))
+            .all(|(used, most)| Some(used) <= most)
+    }
+
+    /// Whether `wanted` may be reserved, given that `needed` is the part of it that is not a guess.
+    pub(crate) fn judge(
+        &self,
+        tally: &Tally,
+        needed: Spending,
+        wanted: Spending,
+    ) -> Result<Fit, Refusal> {
+        let used = tally.spent.plus(tally.reserved);
+        // Calls in flight will most likely count; their tokens will most likely shrink.
+        let certain = Spending {
+            calls: used.calls,
+            ..tally.spent
+        };
+        if !self.allow(certain, needed) {
+            let least = Spending {
+                calls: needed.calls,
+                ..Spending::default()
+            };
+            let too_large = "What is left does not cover this request with its longest reply.";
+            return Err(Refusal {
+                cause: self.allow(certain, least).then_some(too_large),
+                ..Refusal::new(Reason::BudgetSpent)
+            });
+        }
+        Ok(match used == certain || self.allow(used, wanted) {
+            true => Fit::Now,
+            false => Fit::OnceSettled,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fit {
+    Now,
+    /// It may fit once calls in flight have settled.
+    OnceSettled,
 }
 
 /// An amount of calls, tokens and money.
@@ -81,6 +126,10 @@ pub struct Spending {
 }
 
 impl Spending {
+    pub(crate) fn parts(self) -> [u64; 3] {
+        [self.calls, self.tokens, self.money.as_nanos()]
+    }
+
     fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         Self {
             calls: operation(self.calls, other.calls),
@@ -127,16 +176,14 @@ struct Account {
 }
 
 #[derive(Default)]
-struct Tally {
-    spent: Spending,
-    reserved: Spending,
+pub(crate) struct Tally {
+    pub(crate) spent: Spending,
+    pub(crate) reserved: Spending,
 }
 
 /// Why a reservation was not made.
 pub(crate) enum Shortfall {
-    Spent,
-    /// Something is left, but too little.
-    TooLarge,
+    Spent(Refusal),
     /// It may fit once calls in flight on this account have settled.
     Reserved(Budget),
 }
@@ -222,23 +269,8 @@ impl Budget {
             .collect();
         let mut busy = None;
         for (account, tally) in &tallies {
-            let used = tally.spent.plus(tally.reserved);
-            // Calls in flight will most likely count; their tokens will most likely shrink.
-            let certain = Spending {
-                calls: used.calls,
-                ..tally.spent
-            };
-            if !account.limits.allow(certain, needed) {
-                let least = Spending {
-                    calls: needed.calls,
-                    ..Spending::default()
-                };
-                return Err(match account.limits.allow(certain, least) {
-                    true => Shortfall::TooLarge,
-                    false => Shortfall::Spent,
-                });
-            }
-            if used != certain && !account.limits.allow(used, wanted) {
+            let fit = account.limits.judge(tally, needed, wanted);
+            if fit.map_err(Shortfall::Spent)? == Fit::OnceSettled {
                 busy = Some(*account);
             }
         }

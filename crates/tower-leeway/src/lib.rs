@@ -9,7 +9,6 @@ pub mod clients;
 pub mod concurrency;
 pub mod failover;
 #[cfg(feature = "redis")]
-#[allow(dead_code, unused_imports)]
 pub mod fleet;
 pub mod monitor;
 #[cfg(feature = "proxy")]

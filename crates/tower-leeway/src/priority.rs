@@ -19,6 +19,11 @@ impl Priority {
         (urgency <= Self::BATCH.0).then_some(Self(urgency))
     }
 
+    #[cfg(all(feature = "redis", feature = "cache"))]
+    pub(crate) fn rank(self) -> u8 {
+        self.0
+    }
+
     pub(crate) fn spares_the_floor(self) -> bool {
         self >= Self::BATCH
     }

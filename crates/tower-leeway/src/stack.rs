@@ -117,6 +117,11 @@ impl Default for LeewayLayer {
 }
 
 impl Step for LeewayLayer {
+    #[cfg(all(feature = "redis", feature = "cache"))]
+    fn join(&self, fleet: &crate::Fleet) {
+        self.cache.iter().for_each(|cache| cache.join(fleet));
+    }
+
     async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
         let next = Then(&self.concurrency, next);
         let next = Then(&self.rate, next);

@@ -49,6 +49,8 @@ pub enum Reason {
     RateLimited,
     /// The run's budget is spent.
     BudgetSpent,
+    /// The run's budget is shared with other processes, and cannot be checked now.
+    BudgetUnchecked,
     /// The account's credit or allowance is spent.
     CreditSpent,
     /// The provider is failing or out of reach.
@@ -71,6 +73,7 @@ impl Reason {
         match self {
             Self::RateLimited => "rate_limited",
             Self::BudgetSpent => "budget_spent",
+            Self::BudgetUnchecked => "budget_unchecked",
             Self::CreditSpent => "credit_spent",
             Self::ProviderDown => "provider_down",
             Self::BadRequest => "bad_request",
@@ -85,7 +88,11 @@ impl Reason {
     pub fn may_pass(self) -> bool {
         matches!(
             self,
-            Self::RateLimited | Self::ProviderDown | Self::TimedOut | Self::Overloaded
+            Self::RateLimited
+                | Self::ProviderDown
+                | Self::TimedOut
+                | Self::Overloaded
+                | Self::BudgetUnchecked
         )
     }
 
@@ -102,7 +109,7 @@ impl Reason {
 
     pub(crate) fn verdict(self) -> Verdict {
         match self {
-            Self::RateLimited | Self::Overloaded => Verdict::RateLimited,
+            Self::RateLimited | Self::Overloaded | Self::BudgetUnchecked => Verdict::RateLimited,
             Self::BudgetSpent | Self::CreditSpent => Verdict::QuotaExhausted,
             Self::ProviderDown | Self::TimedOut | Self::OutcomeUnknown => Verdict::Transient,
             Self::Unauthorized => Verdict::Auth,
@@ -116,7 +123,7 @@ impl Reason {
             Self::RateLimited => (StatusCode::TOO_MANY_REQUESTS, "rate_limit_error"),
             Self::BudgetSpent => (StatusCode::TOO_MANY_REQUESTS, "budget_error"),
             Self::CreditSpent => (StatusCode::TOO_MANY_REQUESTS, "insufficient_quota"),
-            Self::ProviderDown | Self::Overloaded => {
+            Self::ProviderDown | Self::Overloaded | Self::BudgetUnchecked => {
                 (StatusCode::SERVICE_UNAVAILABLE, "server_error")
             }
             Self::TimedOut | Self::OutcomeUnknown => (StatusCode::GATEWAY_TIMEOUT, "server_error"),

@@ -76,6 +76,11 @@ fn built_in(reason: Reason) -> &'static str {
              call it again in this run. Answer from what you already have, and tell the user \
              that the budget ended before you could check everything."
         }
+        Reason::BudgetUnchecked => {
+            "This call did not run because the budget for this run cannot be checked just now. \
+             {cause} You may try once more after {wait}. Otherwise answer from what you already \
+             have, and tell the user that a fault on our side kept you from checking."
+        }
         Reason::CreditSpent => {
             "This call did not run because the account's credit or allowance with the service is \
              spent. {cause} Do not call it again: a short wait will not help. Answer from what \

@@ -29,6 +29,8 @@
 //!
 //! or, with [`BudgetLayer::per_run`], by the `x-run-id` header.
 
+#[cfg(feature = "redis")]
+mod shared;
 mod tab;
 
 #[cfg(test)]
@@ -40,7 +42,6 @@ use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::advice::Reason;
 use crate::call::Settings;
 use crate::identity::fingerprint;
 use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
@@ -62,12 +63,16 @@ pub struct BudgetLayer {
     runs: Option<Runs>,
     prices: HashMap<String, Arc<Price>>,
     default_price: Option<Arc<Price>>,
+    #[cfg(feature = "redis")]
+    fleet_terms: shared::Terms,
 }
 
 #[derive(Clone)]
 struct Runs {
     limits: BudgetLimits,
     budgets: Arc<Table<u64, Budget>>,
+    #[cfg(feature = "redis")]
+    shared: Arc<shared::SharedRuns>,
 }
 
 impl Runs {
@@ -102,7 +107,29 @@ impl BudgetLayer {
     /// As [`per_run`](Self::per_run), with a run forgotten after `idle` with no call.
     pub fn per_run_for(mut self, limits: BudgetLimits, idle: Duration) -> Self {
         let budgets = Arc::new(Table::expiring(MAX_RUNS, idle));
-        self.runs = Some(Runs { limits, budgets });
+        self.runs = Some(Runs {
+            limits,
+            budgets,
+            #[cfg(feature = "redis")]
+            shared: Arc::new(shared::SharedRuns::new(limits, idle)),
+        });
+        self
+    }
+
+    /// Says which layers of a [`fleet`](Self::fleet) share their named runs: those with this name.
+    /// By default it is those with equal limits, so that changing a limit starts every run anew.
+    #[cfg(feature = "redis")]
+    pub fn fleet_name(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.fleet_terms.name = Some(name.into());
+        self
+    }
+
+    /// Lets a named run go on while its [`fleet`](Self::fleet)'s server is out of reach. Each process
+    /// may then spend up to the whole budget, and reports what it spent on rejoining. By default
+    /// such a call is refused.
+    #[cfg(feature = "redis")]
+    pub fn allow_unchecked(mut self, allow: bool) -> Self {
+        self.fleet_terms.allows_unchecked = allow;
         self
     }
 
@@ -118,7 +145,7 @@ impl BudgetLayer {
         self
     }
 
-    /// The budget of a named run that has made a call.
+    /// The budget of a named run that has made a call. In a fleet, it shows this process's share.
     pub fn run_budget(&self, name: &str) -> Option<Budget> {
         let budget = self
             .runs
@@ -148,10 +175,7 @@ impl BudgetLayer {
             .get_or_insert(Runs::key(name), request.started, || {
                 Budget::new(runs.limits)
             })
-            .ok_or(Refusal::because(
-                Reason::Overloaded,
-                "Too many runs are open.",
-            ))?;
+            .ok_or_else(tab::too_many_runs)?;
         Ok(Budget::nest(given, Some(&named)))
     }
 }
@@ -161,20 +185,26 @@ impl Step for BudgetLayer {
         if request.leg.price.is_none() {
             request.leg.price = self.price_of(request);
         }
-        let tab = match self.budget_of(request) {
+        let mut tab = match self.budget_of(request) {
             Ok(None) => None,
             // Boxed, so that calls with no budget do not carry it.
-            Ok(Some(budget)) => match Box::pin(Tab::open(budget, request)).await {
+            Ok(Some(budget)) => match Box::pin(Tab::open(self, budget, request)).await {
                 Ok(tab) => Some(tab),
                 Err(refusal) => return refusal.into(),
             },
             Err(refusal) => return refusal.into(),
         };
         let mut outcome = next.send(request).await;
-        if let Some(reply) = tab.and_then(|mut tab| tab.close())
+        if let Some(reply) = tab.as_mut().and_then(|tab| tab.close())
             && request.is_billed_by_usage()
         {
             outcome.on_end(move |usage| reply.settle(usage));
+        }
+        #[cfg(feature = "redis")]
+        if let Some(settling) =
+            tab.and_then(|mut tab| Some(Box::pin(tab.take_hold()?.settle(request))))
+        {
+            settling.await;
         }
         outcome
     }

@@ -21,6 +21,8 @@ pub(super) struct Tab {
     first_attempt: usize,
     expected: Usage,
     price: Option<Arc<Price>>,
+    #[cfg(feature = "redis")]
+    hold: Option<super::shared::Hold>,
 }
 
 /// The part of a reservation that waits for a reply's usage. Dropped, it stands as the cost.
@@ -29,6 +31,8 @@ pub(super) struct PendingReply {
     reserved: Spending,
     cost: Spending,
     price: Option<Arc<Price>>,
+    #[cfg(feature = "redis")]
+    hold: Option<super::shared::Hold>,
 }
 
 fn spending(usage: Usage, price: Option<&Price>) -> Spending {
@@ -40,7 +44,12 @@ fn spending(usage: Usage, price: Option<&Price>) -> Spending {
 }
 
 impl Tab {
-    pub(super) async fn open(budget: Budget, request: &Outgoing) -> Result<Box<Self>, Refusal> {
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables, unused_mut))]
+    pub(super) async fn open(
+        layer: &super::BudgetLayer,
+        budget: Budget,
+        request: &Outgoing,
+    ) -> Result<Box<Self>, Refusal> {
         let (certain, expected) = request.expected_usage();
         let price = request.leg.price.clone();
         if price.is_none()
@@ -56,7 +65,7 @@ impl Tab {
             ..spending(usage, price.as_deref())
         });
         reserve(&budget, request, needed, wanted).await?;
-        Ok(Box::new(Self {
+        let mut tab = Box::new(Self {
             budget,
             reserved: Some(wanted),
             call: request.call.clone(),
@@ -64,7 +73,25 @@ impl Tab {
             first_attempt: request.call.record().attempts.len(),
             expected,
             price,
-        }))
+            #[cfg(feature = "redis")]
+            hold: None,
+        });
+        #[cfg(feature = "redis")]
+        if let Some(runs) = layer
+            .runs
+            .as_ref()
+            .filter(|_| request.settings.fleet().is_some())
+        {
+            let terms = &layer.fleet_terms;
+            tab.hold = Box::pin(runs.shared.reserve(terms, request, needed, wanted)).await?;
+        }
+        Ok(tab)
+    }
+
+    /// The hold of a closed tab that has no reply to wait for.
+    #[cfg(feature = "redis")]
+    pub(super) fn take_hold(&mut self) -> Option<super::shared::Hold> {
+        self.hold.take()
     }
 
     /// Settles what the attempt chain shows, and hands over what depends on the reply's body.
@@ -97,6 +124,8 @@ impl Tab {
             cost.calls = 1;
         }
         drop(record);
+        #[cfg(feature = "redis")]
+        self.hold.iter_mut().for_each(|hold| hold.charge(cost));
         let Some((estimate, price)) = served else {
             self.budget.settle(reserved, cost);
             return None;
@@ -114,6 +143,8 @@ impl Tab {
             },
             cost: estimate,
             price,
+            #[cfg(feature = "redis")]
+            hold: self.hold.take(),
         })
     }
 }
@@ -135,6 +166,8 @@ impl PendingReply {
 impl Drop for PendingReply {
     fn drop(&mut self) {
         self.budget.settle(self.reserved, self.cost);
+        #[cfg(feature = "redis")]
+        self.hold.iter_mut().for_each(|hold| hold.charge(self.cost));
     }
 }
 
@@ -149,17 +182,7 @@ async fn reserve(
         let busy = match budget.reserve(needed, wanted) {
             Ok(()) => return Ok(()),
             Err(Shortfall::Reserved(busy)) => busy,
-            Err(Shortfall::Spent) => return Err(Refusal::new(Reason::BudgetSpent)),
-            Err(Shortfall::TooLarge) => {
-                let cause = "What is left does not cover this request with its longest reply.";
-                return Err(Refusal::because(Reason::BudgetSpent, cause));
-            }
-        };
-        let held_up = || {
-            Refusal::because(
-                Reason::Overloaded,
-                "Calls in flight hold the rest of the budget.",
-            )
+            Err(Shortfall::Spent(refusal)) => return Err(refusal),
         };
         if turn
             .as_ref()
@@ -177,4 +200,13 @@ async fn reserve(
             return Err(held_up());
         }
     }
+}
+
+pub(super) fn held_up() -> Refusal {
+    let cause = "Calls in flight hold the rest of the budget.";
+    Refusal::because(Reason::Overloaded, cause)
+}
+
+pub(super) fn too_many_runs() -> Refusal {
+    Refusal::because(Reason::Overloaded, "Too many runs are open.")
 }

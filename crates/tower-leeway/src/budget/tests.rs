@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 use tower::{Layer, ServiceBuilder};
 
 use super::*;
+use crate::advice::Reason;
 use crate::testing::*;
 use crate::{Body, CallOptions, ClassifiedRetryLayer, Money, Profile, Spending};
 

@@ -38,6 +38,11 @@ pub(super) struct Key {
 }
 
 impl Key {
+    #[cfg(feature = "redis")]
+    pub(super) fn digest(&self) -> &[u8] {
+        &self.digest
+    }
+
     pub(super) fn of(request: &Outgoing, version: u64) -> Self {
         let head = &request.head;
         let mut headers: SmallVec<[_; 16]> = (head.headers.iter())

@@ -30,12 +30,15 @@
 mod flight;
 mod key;
 mod policy;
+#[cfg(feature = "redis")]
+mod shared;
 mod store;
 
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
+use std::future::ready;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,6 +68,8 @@ pub struct DedupeCacheLayer {
     lifetimes: Lifetimes,
     store: Arc<Store>,
     flights: Arc<Flights>,
+    #[cfg(feature = "redis")]
+    shared: Arc<shared::SecondLevel>,
 }
 
 service! {
@@ -86,6 +91,8 @@ impl DedupeCacheLayer {
             lifetimes: Lifetimes::default(),
             store: Arc::new(Store::new(bytes)),
             flights: Arc::default(),
+            #[cfg(feature = "redis")]
+            shared: Arc::new(shared::SecondLevel::new(bytes)),
         }
     }
 
@@ -105,11 +112,15 @@ impl DedupeCacheLayer {
     /// Drops what is kept for this origin and path, under any query or credential.
     pub fn invalidate(&self, uri: &Uri) {
         self.store.invalidate(uri);
+        #[cfg(feature = "redis")]
+        self.invalidate_in_fleet(Some(uri));
     }
 
     /// Drops everything.
     pub fn clear(&self) {
         self.store.clear();
+        #[cfg(feature = "redis")]
+        self.invalidate_in_fleet(None);
     }
 
     /// Answers from the store or from an identical call, or else makes this call the leader.
@@ -117,9 +128,11 @@ impl DedupeCacheLayer {
         &self,
         request: &Outgoing,
         terms: &Terms,
+        fleet_version: u64,
     ) -> Result<Outcome<E>, Option<Lead<'_>>> {
         loop {
-            let key = Key::of(request, self.store.version(&request.head.uri));
+            let version = self.store.version(&request.head.uri);
+            let key = Key::of(request, version.wrapping_add(fleet_version));
             let landings = self.flights.landings();
             let stored = || self.store.get(&key, terms.max_age?);
             if let Some(hit) = stored() {
@@ -150,31 +163,34 @@ impl DedupeCacheLayer {
         }
     }
 
-    /// Stores the leader's reply, and says what its followers get.
+    /// Stores the leader's reply, and says what its followers get and for how long it is kept.
+    /// `is_followed_elsewhere` is asked only if nothing else calls for a copy.
     async fn share<E>(
         &self,
         request: &Outgoing,
         terms: &Terms,
         lead: &Lead<'_>,
         outcome: &mut Outcome<E>,
-    ) -> Landing {
+        is_followed_elsewhere: impl Future<Output = bool>,
+    ) -> (Landing, Duration) {
+        let unkept = |landing| (landing, Duration::ZERO);
         let succeeded = outcome.finding.verdict() == Verdict::Success;
         // A failure that the leader's own limits brought about says nothing about the others.
         if !succeeded && request.has_own_limits() {
-            return Landing::Abandoned;
+            return unkept(Landing::Abandoned);
         }
         let Answer { reply, finding } = &mut **outcome;
         let response = match reply {
             Reply::Response(response) => response,
-            Reply::Error(_) => return Landing::Unreachable,
-            Reply::Refused => return Landing::Abandoned,
+            Reply::Error(_) => return unkept(Landing::Unreachable),
+            Reply::Refused => return unkept(Landing::Abandoned),
         };
         let Some(lifetime) = policy::lifetime(response, terms) else {
-            return Landing::Unshareable;
+            return unkept(Landing::Unshareable);
         };
         let keep = succeeded && !lifetime.is_zero();
-        if !keep && !lead.has_followers() {
-            return Landing::Abandoned;
+        if !keep && !lead.has_followers() && !is_followed_elsewhere.await {
+            return unkept(Landing::Abandoned);
         }
         if succeeded && response.body().is_open() {
             let limit = after(Instant::now(), BODY_TIME).min(request.deadline());
@@ -184,12 +200,14 @@ impl DedupeCacheLayer {
                 .await;
         }
         let Some(snapshot) = Snapshot::of(response, finding) else {
-            return Landing::Unshareable;
+            return unkept(Landing::Unshareable);
         };
-        if keep && lead.is_current() {
-            self.store.put(lead.key, snapshot.clone(), lifetime);
+        if !keep || !lead.is_current() {
+            return unkept(Landing::Reply(snapshot));
         }
-        Landing::Reply(snapshot)
+        self.store
+            .put(lead.key, snapshot.clone(), Duration::ZERO, lifetime);
+        (Landing::Reply(snapshot), lifetime)
     }
 }
 
@@ -200,19 +218,31 @@ impl Default for DedupeCacheLayer {
 }
 
 impl Step for DedupeCacheLayer {
+    #[cfg(feature = "redis")]
+    fn join(&self, fleet: &crate::Fleet) {
+        self.shared.join(fleet);
+    }
+
     async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
         let (mut leading, mut _writing) = (None, None);
         match policy::plan(request, &self.lifetimes) {
             Plan::Pass => {}
+            #[cfg(feature = "redis")]
+            plan if let Some(fleet) = request.settings.fleet() => {
+                let joined = self.shared.join(fleet);
+                return Box::pin(self.run_in_fleet(joined, plan, request, next)).await;
+            }
             Plan::Write => _writing = Some(self.store.write(&request.head.uri)),
-            Plan::Share(terms) => match self.find(request, &terms).await {
+            Plan::Share(terms) => match self.find(request, &terms, 0).await {
                 Ok(outcome) => return outcome,
                 Err(lead) => leading = lead.map(|lead| (lead, terms)),
             },
         }
         let mut outcome = next.send(request).await;
         if let Some((lead, terms)) = leading {
-            let landing = self.share(request, &terms, &lead, &mut outcome).await;
+            let (landing, _) = self
+                .share(request, &terms, &lead, &mut outcome, ready(false))
+                .await;
             lead.land(landing);
         }
         outcome

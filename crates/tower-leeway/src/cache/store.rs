@@ -22,7 +22,7 @@ use crate::{Body, Source};
 /// A larger reply is neither shared nor kept.
 pub(super) const MAX_SHARED_BYTES: usize = 8 << 20;
 /// Paths share this many version counters. Two that meet on one only cost each other misses.
-const VERSIONS: usize = 4096;
+pub(super) const VERSIONS: usize = 4096;
 /// A smaller body may be a slice that pins a much larger read buffer, and so is copied.
 const SMALL_BODY: usize = 256 << 10;
 /// The bookkeeping of an entry and of each of its headers, roughly.
@@ -77,6 +77,26 @@ impl Snapshot {
         }))
     }
 
+    #[cfg(feature = "redis")]
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The reply as a hit of this age.
+    pub(super) fn cached<E>(&self, age: Duration) -> Outcome<E> {
+        let mut outcome = self.outcome(Source::Cached);
+        if let Reply::Response(response) = &mut outcome.reply {
+            // An age also tells any client above not to learn from the old quota headers.
+            let before = response
+                .headers()
+                .typed_get()
+                .map_or(0, |age: Age| age.as_secs());
+            let seconds = before.saturating_add(age.as_secs() + 1);
+            response.headers_mut().insert(AGE, seconds.into());
+        }
+        outcome
+    }
+
     pub(super) fn outcome<E>(&self, source: Source) -> Outcome<E> {
         let mut response = Response::new(Body::from(self.body.clone()));
         *response.status_mut() = self.status;
@@ -125,22 +145,13 @@ impl Store {
         if age >= entry.lifetime.min(max_age) {
             return None;
         }
-        let mut outcome = entry.snapshot.outcome(Source::Cached);
-        if let Reply::Response(response) = &mut outcome.reply {
-            // An age also tells any client above not to learn from the old quota headers.
-            let before = response
-                .headers()
-                .typed_get()
-                .map_or(0, |age: Age| age.as_secs());
-            let seconds = before.saturating_add(age.as_secs() + 1);
-            response.headers_mut().insert(AGE, seconds.into());
-        }
-        Some(outcome)
+        Some(entry.snapshot.cached(age))
     }
 
-    pub(super) fn put(&self, key: Key, snapshot: Arc<Snapshot>, lifetime: Duration) {
-        if snapshot.size as u64 <= self.max_entry {
-            let stored = Instant::now();
+    /// Keeps a reply of this `age` until it is as old as `lifetime`.
+    pub(super) fn put(&self, key: Key, snapshot: Arc<Snapshot>, age: Duration, lifetime: Duration) {
+        let stored = Instant::now().checked_sub(age);
+        if let Some(stored) = stored.filter(|_| snapshot.size as u64 <= self.max_entry) {
             self.entries.insert(
                 key,
                 Entry {

@@ -94,6 +94,15 @@ impl Settings {
         self.hook(|hooks| hooks.fleet.as_ref())
     }
 
+    /// Has the fleet, if there is one, appear in the monitor's snapshots.
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    pub(crate) fn show_in(&self, monitor: &crate::Monitor) {
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = self.fleet() {
+            fleet.show_in(monitor);
+        }
+    }
+
     /// Adds an inner layer's settings: the tighter limit wins, and otherwise the outer choice.
     pub(crate) fn absorb(&mut self, inner: &Self) {
         self.profile = self.profile.or(inner.profile);

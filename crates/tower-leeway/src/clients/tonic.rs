@@ -157,9 +157,8 @@ fn code(advice: &Advice, status: http::StatusCode) -> Code {
         (Reason::RateLimited | Reason::BudgetSpent | Reason::CreditSpent, _) => {
             Code::ResourceExhausted
         }
-        (Reason::ProviderDown | Reason::Overloaded, _) | (Reason::OutcomeUnknown, 502 | 503) => {
-            Code::Unavailable
-        }
+        (Reason::ProviderDown | Reason::Overloaded | Reason::BudgetUnchecked, _)
+        | (Reason::OutcomeUnknown, 502 | 503) => Code::Unavailable,
         (Reason::TimedOut, _) | (Reason::OutcomeUnknown, 504) => Code::DeadlineExceeded,
         (Reason::OutcomeUnknown, _) => Code::Unknown,
         (Reason::Unauthorized | Reason::BadRequest, 403) => Code::PermissionDenied,

@@ -14,17 +14,19 @@
 //!     .service(client);
 //! ```
 
+#[cfg(feature = "redis")]
+mod shared;
+
 #[cfg(test)]
 mod tests;
 
 use std::fmt;
-use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::advice::Reason;
 use crate::call::Settings;
 use crate::gate::{Gate, MAX_QUEUE, Slots};
-use crate::identity::{fingerprint, hash_origin};
+use crate::identity::fingerprint;
 use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
 use crate::table::Table;
 
@@ -40,6 +42,8 @@ pub struct ConcurrencyLimitLayer {
     max_queue: usize,
     per_provider: bool,
     gates: Arc<Table<u64, Gate<Slots>>>,
+    #[cfg(feature = "redis")]
+    shared: Option<Arc<shared::SharedCap>>,
 }
 
 service! {
@@ -56,6 +60,8 @@ impl ConcurrencyLimitLayer {
             max_queue: MAX_QUEUE,
             per_provider: false,
             gates: Arc::new(Table::new(MAX_PROVIDERS)),
+            #[cfg(feature = "redis")]
+            shared: None,
         }
     }
 
@@ -86,15 +92,15 @@ impl ConcurrencyLimitLayer {
 
     /// How many calls are waiting for one.
     pub fn waiting(&self) -> usize {
-        self.gates.values().iter().map(|gate| gate.waiting()).sum()
+        let here: usize = self.gates.values().iter().map(|gate| gate.waiting()).sum();
+        #[cfg(feature = "redis")]
+        let here = here + self.shared.as_ref().map_or(0, |cap| cap.waiting());
+        here
     }
 
     fn gate(&self, request: &Outgoing) -> Option<Arc<Gate<Slots>>> {
         let key = match self.per_provider {
-            true => fingerprint(|hasher| {
-                request.leg.provider.hash(hasher);
-                hash_origin(&request.head.uri, hasher);
-            }),
+            true => fingerprint(|hasher| request.hash_provider(hasher)),
             false => 0,
         };
         let slots = Slots { free: self.limit };
@@ -102,10 +108,14 @@ impl ConcurrencyLimitLayer {
     }
 }
 
+fn too_many_providers() -> Refusal {
+    Refusal::because(Reason::Overloaded, "Too many providers are in use.")
+}
+
 impl Step for ConcurrencyLimitLayer {
     async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
         let Some(gate) = self.gate(request) else {
-            return Refusal::because(Reason::Overloaded, "Too many providers are in use.").into();
+            return too_many_providers().into();
         };
         // Under an overall limit another provider has no more room than this one.
         let impatient = request.leg.impatient && self.per_provider;
@@ -113,6 +123,12 @@ impl Step for ConcurrencyLimitLayer {
             Ok(permit) => permit,
             Err(refusal) => return refusal.into(),
         };
+        #[cfg(feature = "redis")]
+        if let Some(cap) = &self.shared
+            && let Some(fleet) = request.settings.fleet().cloned()
+        {
+            return Box::pin(self.send_in_fleet(cap, fleet, permit, request, next)).await;
+        }
         let mut outcome = next.send(request).await;
         if outcome.is_live_stream() {
             outcome.on_end(move |_| drop(permit));

@@ -53,7 +53,7 @@ impl Member {
                 true => self.standings.enter(&request).await?,
                 false => None,
             };
-            Ok::<_, Refusal>((standing, self.breaker.enter(&request, ()).await?))
+            Ok::<_, Refusal>((standing, breaker::enter(&self.breaker, &request).await?))
         };
         let (standing, pass) = match admission.await {
             Ok(admitted) => admitted,

@@ -195,7 +195,7 @@ impl Step for ProviderFailoverLayer {
         let Some(breaker) = self.origin_breaker(request) else {
             return Refusal::because(Reason::Overloaded, "Too many origins are in use.").into();
         };
-        match breaker.enter(request, ()).await {
+        match breaker::enter(&breaker, request).await {
             Ok(pass) => {
                 let outcome = next.send(request).await;
                 breaker::report(pass, request, &outcome.finding, &self.breaker);

@@ -19,9 +19,6 @@ redis.pcall('SET', mark, since, 'PX', DAY)
 local found = redis.call('ZRANGEBYSCORE', notices, now, now + DAY, 'WITHSCORES', 'LIMIT', 0, MAX_NOTICES)
 local open = {}
 for i = 1, #found, 2 do
-  if found[i]:match('^%x+$') then
-    local ends = tonumber(found[i + 1])
-    open[#open + 1] = { found[i], ends, ends - now }
-  end
+  if found[i]:match('^%x+$') then open[#open + 1] = { found[i], found[i + 1] - now } end
 end
 return { since, open }

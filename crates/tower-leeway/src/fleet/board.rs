@@ -13,22 +13,15 @@ use crate::clock::after;
 
 static BOARD: Script = Script::new(include_str!("board.lua"));
 
-/// When the server's data began, and each notice's subject, end and milliseconds left.
-type Listing = (String, Vec<(String, u64, u64)>);
-
-/// Word from some process that something holds for a while.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Notice {
-    /// Differs for each new notice on a subject.
-    pub(crate) id: u64,
-    pub(crate) until: Instant,
-}
+/// When the server's data began, and each notice's subject and milliseconds left.
+type Listing = (String, Vec<(String, u64)>);
 
 #[derive(Default)]
 pub(super) struct Board {
     /// Spares the lock and the digest while there are none.
     any: AtomicBool,
-    notices: Mutex<HashMap<Digest, Notice>>,
+    /// When each ends.
+    notices: Mutex<HashMap<Digest, Instant>>,
     data_since: Mutex<String>,
 }
 
@@ -44,10 +37,10 @@ impl Board {
     /// Takes in a heartbeat's reply, and says whether the server was emptied since the last.
     pub(super) fn read(&self, (data_since, listed): Listing) -> bool {
         let now = Instant::now();
-        let notices = listed.into_iter().filter_map(|(subject, id, left)| {
+        let notices = listed.into_iter().filter_map(|(subject, left)| {
             let subject = Digest(u128::from_str_radix(&subject, 16).ok()?);
             let until = after(now, Duration::from_millis(left));
-            Some((subject, Notice { id, until }))
+            Some((subject, until))
         });
         let notices: HashMap<_, _> = notices.collect();
         let any = !notices.is_empty();
@@ -67,8 +60,8 @@ impl Fleet {
         tokio::spawn(async move { fleet.run::<()>(&command).await });
     }
 
-    /// The latest notice on a subject. It may have ended since it was fetched.
-    pub(crate) fn notice(&self, subject: impl FnOnce() -> Digest) -> Option<Notice> {
+    /// When the notice on a subject ends, which may have passed since it was fetched.
+    pub(crate) fn notice(&self, subject: impl FnOnce() -> Digest) -> Option<Instant> {
         self.0.wake();
         let board = &self.0.board;
         let subject = board.any.load(Ordering::Acquire).then(subject)?;

@@ -9,11 +9,12 @@ use tokio::time::{Instant, sleep};
 
 use super::{Command, Fleet};
 use crate::clock::before;
+use crate::step::Outgoing;
 
 /// How many commands may wait for the server to come back. What more would give back, lapses.
 const MAX_UNDELIVERED: usize = 65_536;
-/// How long one of them waits.
-const DELIVERY_TIME: Duration = Duration::from_secs(3600);
+/// How long one of them waits, if it matters even after its lease has lapsed.
+const OWED_TIME: Duration = Duration::from_secs(3600);
 const DELIVERY_TRIES: u32 = 8;
 const DELIVERY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -21,16 +22,29 @@ const DELIVERY_PAUSE: Duration = Duration::from_millis(100);
 pub(crate) struct Lease {
     fleet: Fleet,
     end: Option<Command>,
+    /// How long the end is worth sending.
+    patience: Duration,
     /// Hands the end to the task that renews, so that no renewal comes after it.
     renewer: Option<oneshot::Sender<Delivery>>,
 }
 
 /// A command that is sent until it has been answered.
 struct Delivery {
-    fleet: Fleet,
+    undelivered: Undelivered,
     command: Command,
+    patience: Duration,
     /// Dropped after the first try.
     tried: Option<oneshot::Sender<()>>,
+}
+
+/// Keeps [`Fleet::flush`] waiting until it is dropped.
+pub(crate) struct Undelivered(Fleet);
+
+impl Fleet {
+    pub(crate) fn undelivered(&self) -> Undelivered {
+        self.0.undelivered.send_modify(|count| *count += 1);
+        Undelivered(self.clone())
+    }
 }
 
 impl Lease {
@@ -39,6 +53,17 @@ impl Lease {
         Self {
             fleet: fleet.clone(),
             end: Some(end),
+            patience: fleet.lease_time(),
+            renewer: None,
+        }
+    }
+
+    /// A lease whose end, once it has one, is sent even after a long outage.
+    pub(crate) fn owed(fleet: &Fleet) -> Self {
+        Self {
+            fleet: fleet.clone(),
+            end: None,
+            patience: OWED_TIME,
             renewer: None,
         }
     }
@@ -65,21 +90,20 @@ impl Lease {
         self.end = end;
     }
 
-    /// Gives it back, and waits for one try at that.
-    pub(crate) async fn end(mut self) {
+    /// Gives it back, and has the call wait for one try at that.
+    pub(crate) async fn end_for(mut self, request: &Outgoing) {
         let (sender, tried) = oneshot::channel();
         self.give_back(Some(sender));
-        let _ = tried.await;
+        before(super::patience(request), pin!(tried)).await;
     }
 
     fn give_back(&mut self, tried: Option<oneshot::Sender<()>>) {
         let Some(command) = self.end.take() else {
             return;
         };
-        let fleet = self.fleet.clone();
-        fleet.0.undelivered.send_modify(|count| *count += 1);
         let delivery = Delivery {
-            fleet,
+            undelivered: self.fleet.undelivered(),
+            patience: self.patience,
             command,
             tried,
         };
@@ -99,23 +123,23 @@ impl Drop for Lease {
 
 impl Delivery {
     async fn run(mut self) {
-        let limit = Instant::now() + DELIVERY_TIME;
+        let (fleet, limit) = (&self.undelivered.0, Instant::now() + self.patience);
         for _ in 0..DELIVERY_TRIES {
-            let delivered = self.fleet.run::<()>(&self.command).await.is_ok();
+            let delivered = fleet.run::<()>(&self.command).await.is_ok();
             self.tried = None;
-            if delivered || *self.fleet.0.undelivered.borrow() > MAX_UNDELIVERED {
+            if delivered || *fleet.0.undelivered.borrow() > MAX_UNDELIVERED {
                 return;
             }
             sleep(DELIVERY_PAUSE).await;
-            if before(limit, pin!(self.fleet.reachable())).await.is_none() {
+            if before(limit, pin!(fleet.reachable())).await.is_none() {
                 return;
             }
         }
     }
 }
 
-impl Drop for Delivery {
+impl Drop for Undelivered {
     fn drop(&mut self) {
-        self.fleet.0.undelivered.send_modify(|count| *count -= 1);
+        self.0.0.undelivered.send_modify(|count| *count -= 1);
     }
 }

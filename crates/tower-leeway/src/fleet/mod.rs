@@ -22,22 +22,28 @@ mod digest;
 mod lease;
 mod link;
 mod status;
+mod turnstile;
 
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use redis::FromRedisValue;
+use tokio::time::Instant;
 
+use crate::clock::before;
+use crate::step::Outgoing;
 pub use builder::{FleetBuilder, InvalidFleet};
 pub(crate) use command::{Command, Script};
 pub(crate) use digest::{Digest, unique_id};
-pub(crate) use lease::Lease;
+pub(crate) use lease::{Lease, Undelivered};
 use link::Link;
 pub use status::{FleetState, FleetStatus};
+pub(crate) use turnstile::{Turnstile, polling_pause};
 
 /// Part of every key. Processes with different formats share nothing.
 const FORMAT: &str = "v1";
@@ -91,6 +97,16 @@ impl Fleet {
         self.0.run(command).await
     }
 
+    /// The same on behalf of a call, which keeps half of its time for the provider.
+    pub(crate) async fn run_for<T: FromRedisValue>(
+        &self,
+        request: &Outgoing,
+        command: &Command,
+    ) -> Result<T, Unavailable> {
+        let answer = before(patience(request), pin!(self.run(command))).await;
+        answer.unwrap_or(Err(Unavailable))
+    }
+
     /// The key of one `kind` of state about `subject`. Keys with one subject are on one node of a
     /// cluster, and so may be used in one script.
     pub(crate) fn key(&self, subject: impl fmt::Display, kind: &str) -> String {
@@ -112,15 +128,28 @@ impl Fleet {
         self.0.reachable().await;
     }
 
-    /// Waits out an outage that has only just begun. False if it has not ended by then.
-    pub(crate) async fn rides_out_outage(&self) -> bool {
-        self.0.rides_out_outage().await
+    /// False if the server is out of reach, unless the outage is new and ends within a moment.
+    pub(crate) async fn is_worth_asking(&self, request: &Outgoing) -> bool {
+        let recovery = pin!(self.0.rides_out_outage());
+        !self.is_down() || before(patience(request), recovery).await == Some(true)
+    }
+
+    pub(crate) fn show_in(&self, monitor: &crate::Monitor) {
+        monitor.watch(&self.0, |link, snapshot| {
+            snapshot.fleet = Some(link.status());
+        });
     }
 
     /// Changes each time that the server may have lost data: on rejoining, and when it is emptied.
     pub(crate) fn losses(&self) -> tokio::sync::watch::Receiver<()> {
         self.0.losses.subscribe()
     }
+}
+
+/// The latest that a call waits for the server.
+fn patience(request: &Outgoing) -> Instant {
+    let now = Instant::now();
+    now + request.deadline().duration_since(now) / 2
 }
 
 impl fmt::Debug for Fleet {

@@ -1,9 +1,9 @@
 //! What a fleet says of itself.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Whether the server is in reach.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FleetState {
     /// Nothing has needed it yet, or the first try has not ended.
@@ -15,7 +15,7 @@ pub enum FleetState {
 }
 
 /// A [`Fleet`](super::Fleet) as it stands. It holds no password.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct FleetStatus {
     /// The host and port of the first server named.

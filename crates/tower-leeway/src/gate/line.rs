@@ -42,7 +42,7 @@ impl<C: Capacity> Joinable for (Arc<Gate<C>>, C::Demand) {
 }
 
 impl Line {
-    pub(super) fn new<C: Capacity>(gate: Arc<Gate<C>>, demand: C::Demand) -> Self {
+    pub(crate) fn new<C: Capacity>(gate: Arc<Gate<C>>, demand: C::Demand) -> Self {
         Self(Arc::new((gate, demand)))
     }
 

@@ -25,6 +25,10 @@ pub struct Snapshot {
     pub quotas: Vec<QuotaState>,
     /// The breakers of failover layers.
     pub breakers: Vec<Health>,
+    /// The link to other processes, if there is one.
+    #[cfg(feature = "redis")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<crate::fleet::FleetStatus>,
 }
 
 impl Snapshot {

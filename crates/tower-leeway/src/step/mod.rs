@@ -24,6 +24,10 @@ pub(crate) trait Step: Send + Sync + 'static {
 
     /// Has the layer's state, if it has any to show, appear in the monitor's snapshots.
     fn show_in(&self, _: &crate::Monitor) {}
+
+    /// Tells the layer its fleet before any call does, for the sake of its handles.
+    #[cfg(feature = "redis")]
+    fn join(&self, _: &crate::Fleet) {}
 }
 
 pub(crate) trait Next: Sync {

@@ -262,6 +262,12 @@ impl Outgoing {
         }
     }
 
+    /// Feeds `hasher` which provider the request is for: its name, if it has one, and its origin.
+    pub(crate) fn hash_provider(&self, hasher: &mut impl Hasher) {
+        identity::hash_field(self.leg.provider.as_deref().unwrap_or_default(), hasher);
+        identity::hash_origin(&self.head.uri, hasher);
+    }
+
     /// The name that the caller gave to the run.
     pub(crate) fn run_name(&self) -> Option<&[u8]> {
         let named = self.options().run.as_deref().map(str::as_bytes);

@@ -108,6 +108,7 @@ where
             // A monitor given to another layer, above or beneath, is known only through a call.
             if let Some(monitor) = call.request.monitor().filter(|_| !arrival.has_monitor) {
                 step.show_in(monitor);
+                call.request.settings.show_in(monitor);
             }
             depart(&mut call, &arrival, outcome)
         })
@@ -325,6 +326,11 @@ macro_rules! service {
             fn layer(&self, inner: S) -> $service<S> {
                 if let Some(monitor) = self.settings.monitor() {
                     $crate::step::Step::show_in(self, monitor);
+                    self.settings.show_in(monitor);
+                }
+                #[cfg(feature = "redis")]
+                if let Some(fleet) = self.settings.fleet() {
+                    $crate::step::Step::join(self, fleet);
                 }
                 let layer = ::std::sync::Arc::new(self.clone());
                 $service { inner, layer }

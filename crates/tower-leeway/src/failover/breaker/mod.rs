@@ -2,6 +2,8 @@
 
 mod evidence;
 mod policy;
+#[cfg(feature = "redis")]
+mod shared;
 
 #[cfg(test)]
 mod tests;
@@ -17,7 +19,7 @@ use crate::advice::Reason;
 use crate::clock::{self, after, doubled};
 use crate::gate::{Blocked, Capacity, Gate, MAX_QUEUE, Permit};
 use crate::monitor::{count_trip, events};
-use crate::step::{Finding, Outgoing};
+use crate::step::{Finding, Outgoing, Refusal};
 use evidence::Evidence;
 pub use policy::BreakerPolicy;
 
@@ -63,6 +65,8 @@ pub(super) struct Breaker {
     trips: u64,
     /// Openings since the provider was last well for a good while.
     relapses: u32,
+    /// When the latest cool-down ends, or ended.
+    last_opening_end: Option<Instant>,
     evidence: Evidence,
 }
 
@@ -95,6 +99,7 @@ impl Breaker {
             epoch: 0,
             trips: 0,
             relapses: 0,
+            last_opening_end: None,
             evidence: Evidence::default(),
         };
         Gate::new(breaker, MAX_QUEUE)
@@ -153,9 +158,14 @@ impl Breaker {
         let cool_down = doubled(policy.first_cool_down, self.relapses, policy.max_cool_down);
         events::breaker_opened(&self.name, cause, cool_down);
         self.trips += 1;
+        self.open_until(now, after(now, cool_down));
+    }
+
+    fn open_until(&mut self, now: Instant, until: Instant) {
         self.relapses = self.relapses.saturating_add(1);
+        self.last_opening_end = Some(until);
         self.enter(Phase::Open {
-            until: after(now, cool_down),
+            until,
             probes: 0,
             last_probe: now,
         });
@@ -231,6 +241,16 @@ impl Capacity for Breaker {
     }
 }
 
+/// Takes a pass for one attempt, waiting for as long as the call may.
+pub(super) fn enter(
+    gate: &Arc<Gate<Breaker>>,
+    request: &Outgoing,
+) -> impl Future<Output = Result<Permit<Breaker>, Refusal>> {
+    #[cfg(feature = "redis")]
+    shared::heed(gate, request);
+    gate.enter(request, ())
+}
+
 /// Tells the breaker how the attempt that it let through went.
 pub(super) fn report(
     pass: Permit<Breaker>,
@@ -247,9 +267,11 @@ pub(super) fn report(
     let tripped = pass.redeem(now, |breaker, pass| {
         let trips = breaker.trips;
         breaker.record(now, &pass, failed, policy);
-        breaker.trips > trips
+        breaker.last_opening_end.filter(|_| breaker.trips > trips)
     });
-    if tripped == Some(true) {
+    if let Some(_until) = tripped.flatten() {
         count_trip(request);
+        #[cfg(feature = "redis")]
+        shared::announce(request, _until - now);
     }
 }

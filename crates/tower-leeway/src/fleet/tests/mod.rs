@@ -1,6 +1,10 @@
 //! Tests on real servers, and so on the real clock. They wait for conditions, and time nothing
 //! tightly.
 
+#[cfg(feature = "cache")]
+mod conformance;
+#[cfg(feature = "cache")]
+mod faults;
 mod link;
 
 use std::time::Duration;

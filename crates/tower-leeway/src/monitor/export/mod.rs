@@ -136,6 +136,42 @@ const OF_LEVELS: [(Gauge, Read<Level>); 3] = [
     ),
 ];
 
+#[cfg(feature = "redis")]
+const OF_FLEETS: [(Gauge, Read<crate::fleet::FleetStatus>); 4] = [
+    (
+        gauge(
+            "leeway_fleet_up",
+            Merge::Least,
+            "1 while state is shared through Redis.",
+        ),
+        |fleet| Some((fleet.state == crate::fleet::FleetState::Up).into()),
+    ),
+    (
+        gauge(
+            "leeway_fleet_round_trips",
+            Merge::Most,
+            "Commands sent to Redis so far.",
+        ),
+        |fleet| Some(fleet.round_trips as f64),
+    ),
+    (
+        gauge(
+            "leeway_fleet_errors",
+            Merge::Most,
+            "Commands and tries to connect that have failed.",
+        ),
+        |fleet| Some(fleet.errors as f64),
+    ),
+    (
+        gauge(
+            "leeway_fleet_outages",
+            Merge::Most,
+            "How often Redis has gone out of reach.",
+        ),
+        |fleet| Some(fleet.outages as f64),
+    ),
+];
+
 /// The label sets that have been given out.
 #[derive(Default)]
 pub(super) struct GaugeLabels {
@@ -162,6 +198,10 @@ impl Gauges {
     fn add_route(&mut self, route: &str, monitor: &Monitor, snapshot: &Snapshot) {
         let known = &mut *monitor.0.gauge_labels.lock();
         let of_route = |labels| [vec![("route", route.to_owned())], labels].concat();
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = &snapshot.fleet {
+            self.read(&OF_FLEETS, fleet, &of_route(Vec::new()));
+        }
         for breaker in &snapshot.breakers {
             let labels = vec![("provider", breaker.provider.clone())];
             let state = match breaker.state {

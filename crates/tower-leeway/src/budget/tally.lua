@@ -1,0 +1,87 @@
+-- One run's counters. KEYS: the tally, and the leases of its holds.
+-- An amount is "calls tokens money". Whether a call fits is judged by the caller, not here.
+local tally, leases = KEYS[1], KEYS[2]
+local verb, id, idle, lease = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+local MOST, NOTHING = 2 ^ 53, { 0, 0, 0 }
+-- How long the other processes get to report what they remember of a lost tally.
+local RECOVERY = 2000
+
+local function parse(text)
+  local calls, tokens, money = (text or ''):match('^(-?%d+) (-?%d+) (-?%d+)$')
+  return calls and { tonumber(calls), tonumber(tokens), tonumber(money) }
+end
+local function show(amount)
+  return digits(amount[1]) .. ' ' .. digits(amount[2]) .. ' ' .. digits(amount[3])
+end
+local function add(one, other, sign)
+  local sum = {}
+  for i = 1, 3 do sum[i] = math.max(0, math.min(MOST, one[i] + (sign or 1) * other[i])) end
+  return sum
+end
+local function within(amount, bound)
+  return amount[1] <= bound[1] and amount[2] <= bound[2] and amount[3] <= bound[3]
+end
+
+own(tally, 'hash')
+own(leases, 'zset')
+local stored = redis.call('HMGET', tally, 'birth', 'serial', 'spent', 'held', 'recovered', 'pause')
+local birth, serial = (stored[1] or ''):match('^%d+$'), tonumber((stored[2] or ''):match('^%d+$'))
+local spent, held, recovered = parse(stored[3]), parse(stored[4]), parse(stored[5])
+local pause = math.min(tonumber(stored[6]) or 0, now + RECOVERY)
+
+-- What the caller last saw. A tally that is behind it was restored from an old copy.
+local seen_birth, seen_serial, seen_used = ARGV[5], tonumber(ARGV[6]), parse(ARGV[7])
+local is_whole = birth and serial and spent and held and recovered
+if not is_whole or (birth == seen_birth and serial < seen_serial) then
+  redis.call('DEL', tally, leases)
+  birth, serial, spent, held, recovered, pause = digits(now_us), 0, NOTHING, NOTHING, NOTHING, 0
+end
+if birth ~= seen_birth and not within(seen_used, recovered) then
+  recovered = add(recovered, add(seen_used, recovered, -1))
+  serial, pause = serial + 1, now + RECOVERY
+elseif verb == 'remind' then
+  return
+end
+
+-- A holder that has died may have sent its call, so its hold is charged in full.
+for _, lapsed in ipairs(redis.call('ZRANGEBYSCORE', leases, '-inf', now, 'LIMIT', 0, 1000)) do
+  local amount = parse(redis.call('HGET', tally, 'hold:' .. lapsed))
+  redis.call('ZREM', leases, lapsed)
+  if amount then
+    held, spent, serial = add(held, amount, -1), add(spent, amount), serial + 1
+  end
+end
+if redis.call('EXISTS', leases) == 0 then held = NOTHING end
+
+local hold, done = 'hold:' .. id, 'done:' .. id
+local own_hold = parse(redis.call('HGET', tally, hold))
+local is_done = redis.call('HEXISTS', tally, done) == 1
+
+if verb == 'reserve' and not own_hold and not is_done and now >= pause then
+  local wanted, bound, judged = add(parse(ARGV[8]), NOTHING), parse(ARGV[9]), ARGV[10]
+  if within(add(add(spent, recovered), held), bound) or judged == birth .. ' ' .. digits(serial) then
+    own_hold, held, serial = wanted, add(held, wanted), serial + 1
+    redis.call('HSET', tally, hold, show(wanted))
+    redis.call('ZADD', leases, digits(now + lease), id)
+  end
+elseif verb == 'renew' then
+  redis.call('ZADD', leases, 'XX', digits(now + lease), id)
+elseif verb == 'settle' and not is_done then
+  local cost, standing = parse(ARGV[8]), ARGV[9]
+  if own_hold and redis.call('ZREM', leases, id) == 1 then
+    held = add(held, own_hold, -1)
+  elseif own_hold then
+    spent = add(spent, own_hold, -1)
+  end
+  if own_hold or standing == 'unchecked' then spent, serial = add(spent, cost), serial + 1 end
+  redis.call('HDEL', tally, hold)
+  -- A reservation that is still on its way must find that it is too late.
+  if not own_hold or standing ~= 'held' then redis.call('HSET', tally, done, 1) end
+end
+
+redis.call('HSET', tally, 'birth', birth, 'serial', digits(serial), 'spent', show(spent),
+  'held', show(held), 'recovered', show(recovered), 'pause', digits(pause))
+local lifetime = digits(math.max(idle + redis.call('EXISTS', leases) * lease, pause - now))
+redis.call('PEXPIRE', tally, lifetime)
+redis.call('PEXPIRE', leases, lifetime)
+return { own_hold and 1 or 0, now < pause and 1 or 0, birth, serial, add(spent, recovered), held }

@@ -1,0 +1,138 @@
+//! A landing as the server holds it: encrypted under a key that only the request gives.
+//!
+//! A reply may quote a credential, as in a link to its next page. Sealing keeps that from whoever
+//! reads the server, and makes any value that was damaged, or put under another key, unreadable.
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Response, StatusCode, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::cache::flight::Landing;
+use crate::cache::store::Snapshot;
+use crate::reading::Reading;
+use crate::report::Fate;
+use crate::step::{Finding, Outcome};
+use crate::{Body, Source, Verdict};
+
+const VERSIONS: [Version; 5] = [
+    Version::HTTP_09,
+    Version::HTTP_10,
+    Version::HTTP_11,
+    Version::HTTP_2,
+    Version::HTTP_3,
+];
+
+/// The first line of the plain text, as JSON. A reply's body follows it.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Preamble {
+    Reply(Head),
+    Unreachable,
+    Unshareable,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    status: u16,
+    version: usize,
+    /// Each name, value, and whether it is sensitive.
+    headers: Vec<(String, Vec<u8>, bool)>,
+    verdict: Verdict,
+    retry_after: Option<std::time::Duration>,
+    forbids_retry: bool,
+    provider: Option<String>,
+}
+
+pub(super) struct Seal([u8; 32]);
+
+impl Seal {
+    pub(super) fn new(request_digest: &[u8], version: u64) -> Self {
+        let material = [request_digest, &version.to_le_bytes()].concat();
+        Self(blake3::derive_key("tower-leeway v1 reply", &material))
+    }
+
+    /// `None` if the landing is nothing to hand on.
+    pub(super) fn close(&self, landing: &Landing) -> Option<Vec<u8>> {
+        let (preamble, body) = match landing {
+            Landing::Reply(snapshot) => {
+                let outcome = snapshot.outcome::<()>(Source::Shared);
+                let body = outcome.response()?.body().whole()?.clone();
+                (Preamble::Reply(Head::of(&outcome)?), body)
+            }
+            Landing::Unreachable => (Preamble::Unreachable, Bytes::new()),
+            Landing::Unshareable => (Preamble::Unshareable, Bytes::new()),
+            Landing::Abandoned => return None,
+        };
+        let mut text = [&serde_json::to_vec(&preamble).ok()?, &b"\n"[..], &body].concat();
+        let nonce = (self
+            .key()?
+            .seal_in_place_append_tag(Aad::empty(), &mut text))
+        .ok()?;
+        text.extend_from_slice(nonce.as_ref());
+        Some(text)
+    }
+
+    pub(super) fn open(&self, mut sealed: Vec<u8>) -> Option<Landing> {
+        let (text, nonce) = sealed.split_last_chunk_mut::<NONCE_LEN>()?;
+        let nonce = Nonce::assume_unique_for_key(*nonce);
+        let text = self.key()?.open_in_place(nonce, Aad::empty(), text).ok()?;
+        let (line_end, end) = (memchr::memchr(b'\n', text)?, text.len());
+        Some(match serde_json::from_slice(&text[..line_end]).ok()? {
+            Preamble::Reply(head) => {
+                let (response, finding) =
+                    head.with(Bytes::from(sealed).slice(line_end + 1..end))?;
+                Landing::Reply(Snapshot::of(&response, &finding)?)
+            }
+            Preamble::Unreachable => Landing::Unreachable,
+            Preamble::Unshareable => Landing::Unshareable,
+        })
+    }
+
+    fn key(&self) -> Option<RandomizedNonceKey> {
+        RandomizedNonceKey::new(&AES_256_GCM, &self.0).ok()
+    }
+}
+
+impl Head {
+    /// `None` for a refusal by a layer, which says nothing of another process.
+    fn of(outcome: &Outcome<()>) -> Option<Self> {
+        let (response, finding) = (outcome.response()?, &outcome.finding);
+        let headers = (response.headers().iter()).map(|(name, value)| {
+            (
+                name.to_string(),
+                value.as_bytes().into(),
+                value.is_sensitive(),
+            )
+        });
+        finding.refusal.is_none().then_some(Self {
+            status: response.status().as_u16(),
+            version: VERSIONS.iter().position(|it| *it == response.version())?,
+            headers: headers.collect(),
+            verdict: finding.verdict(),
+            retry_after: finding.reading.retry_after,
+            forbids_retry: finding.reading.forbids_retry,
+            provider: finding.provider.as_deref().map(str::to_owned),
+        })
+    }
+
+    fn with(self, body: Bytes) -> Option<(Response<Body>, Finding)> {
+        let mut response = Response::new(Body::from(body));
+        *response.status_mut() = StatusCode::from_u16(self.status).ok()?;
+        *response.version_mut() = *VERSIONS.get(self.version)?;
+        for (name, value, is_sensitive) in self.headers {
+            let name = HeaderName::try_from(name).ok()?;
+            let mut value = HeaderValue::try_from(value).ok()?;
+            value.set_sensitive(is_sensitive);
+            response.headers_mut().try_append(name, value).ok()?;
+        }
+        let reading = Reading {
+            retry_after: self.retry_after,
+            forbids_retry: self.forbids_retry,
+            ..Reading::new(self.verdict)
+        };
+        let mut finding = Finding::new(Source::Shared, Fate::NotSent, reading);
+        finding.provider = self.provider.map(Into::into);
+        Some((response, finding))
+    }
+}
