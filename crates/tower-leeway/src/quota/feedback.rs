@@ -38,10 +38,10 @@ impl Quota {
             (self.patience, self.rejected_before) = (patience.max(earlier), true);
             self.rejected(now, &ticket, reading, explained);
         } else {
-            if !self.rejected_before && reading.verdict == Verdict::Success {
+            if !self.rejected_before && reading.verdict == Verdict::Success && latency > 0.0 {
                 self.patience = self.patience.min(latency);
             }
-            (self.ramp).answered(ticket.number, self.hidden.rate().is_some());
+            (self.ramp).answered(ticket.number, self.hidden.is_pacing());
             if reading.verdict == Verdict::Success {
                 self.hold.admitted(ticket.number);
             }
@@ -81,7 +81,7 @@ impl Quota {
     fn refund(&mut self, ticket: &Ticket) {
         self.ledger.refund(ticket.sent, ticket.load);
         for meter in &mut self.meters {
-            meter.refund(ticket.sent, ticket.load);
+            meter.refund(ticket);
         }
     }
 
@@ -99,7 +99,7 @@ impl Quota {
                 report,
                 ticket,
                 now,
-                followers: (self.sends - ticket.number - 1) as f64,
+                sends: self.sends,
                 admitted: !rejected,
                 short: false,
             };
@@ -137,17 +137,33 @@ impl Quota {
         let stated = reading.retry_after.or(reading.customary_wait);
         let stated = stated.filter(|wait| !wait.is_zero());
 
+        // A stated wait may have been rounded up to a whole second.
+        let shut_until =
+            ticket.sent + stated.map_or(0.0, |wait| (wait.as_secs_f64() - 1.0).max(0.0));
         if !self.hold.predates(ticket.number) {
             if ticket.number != self.hold.scout {
                 self.hold.begin_series(now);
                 if explained || spent {
                     self.hidden.other_limit_hit();
                 } else {
-                    (self.hidden).run_ended(now, self.ledger.total().calls, self.ramp.idle());
+                    self.hidden.run_ended(now, self.ramp.idle(), &self.ledger);
                 }
+            } else if !explained {
+                self.hidden.scout_rejected(now);
             }
+            self.hidden.count_rejection(shut_until);
             if stated.is_none() {
-                let backoff = self.hold.backoff(now, self.hidden.rate().map(f64::recip));
+                let slot = self
+                    .hidden
+                    .rate()
+                    .filter(|_| self.hidden.is_pacing())
+                    .map(f64::recip);
+                let mut backoff = self.hold.backoff(now, slot);
+                if let Some(edge) = self.hidden.likely_edge(now, &self.ledger)
+                    && edge - now < PROBE_EVERY / 5.0
+                {
+                    backoff = edge - now;
+                }
                 let wait = if spent && !explained {
                     PROBE_EVERY
                 } else {
@@ -158,12 +174,13 @@ impl Quota {
             self.hold.scout = self.sends;
             self.last_tried = now;
             self.send_scout(ticket.load);
+        } else {
+            self.hidden.count_rejection(shut_until);
         }
         if let Some(wait) = stated {
             self.hold
                 .extend(now + wait.as_secs_f64(), cause, self.sends);
             self.hold.stated = true;
         }
-        self.hidden.count_rejection();
     }
 }

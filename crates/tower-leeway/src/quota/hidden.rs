@@ -1,7 +1,13 @@
 //! Measuring a limit that no header reports.
+//!
+//! A rejection means that the limit is exhausted, so the calls admitted between two recoveries
+//! from one give its rate. If room then stays away for longer than that rate explains, the limit
+//! is a window, and those calls are its size.
 
-use super::Seconds;
+use super::ledger::Ledger;
 use super::ramp::Ceiling;
+use super::round::{nearest_round_period, round_period_above};
+use super::{GUARD, Seconds};
 
 /// Probing aims at one rejection in this many calls.
 const CALLS_PER_REJECTION: f64 = 300.0;
@@ -12,15 +18,17 @@ const OUTGROWN: f64 = 16.0;
 /// This many short runs in a row mean that slowing down does not help.
 const SHORT_RUNS_TO_GIVE_UP: u8 = 12;
 const SHORT_RUN: f64 = 40.0;
+const FALSE_WINDOWS_TO_GIVE_UP: u8 = 3;
+/// A steady refill would have let this many calls through while a window stays shut.
+const MISSED_IN_A_WINDOW: f64 = 1.5;
 
 /// A moment when the provider had only just got room, and the calls admitted before it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Recovery {
-    pub(super) at: Seconds,
-    pub(super) admitted: f64,
+struct Recovery {
+    at: Seconds,
+    admitted: f64,
 }
 
-/// Calls admitted over a time that both began and ended with the limit exhausted.
 #[derive(Clone, Copy, Debug, Default)]
 struct Sample {
     calls: f64,
@@ -33,42 +41,65 @@ impl Sample {
     }
 }
 
-/// The run of calls that the latest rejection ended.
-#[derive(Clone, Copy, Debug, Default)]
-struct Run {
-    rejected_at: Seconds,
-    rejections: f64,
-    idle: Seconds,
-}
-
+/// The limit as measured. The pace starts a little under it, lingers at it, and then climbs ever
+/// faster, so that a limit which has risen is found and one which has not is seldom touched.
 #[derive(Clone, Copy, Debug)]
 struct Estimate {
     sample: Sample,
+    /// The sample is a window's size and period, and not just a rate.
+    is_window: bool,
     since: Seconds,
     /// The time after `since` at which the pace passes the measured rate.
     plateau: Seconds,
 }
 
-/// The rate of an unreported limit: the calls admitted between two recoveries from it.
-///
-/// The pace starts a little under that rate, lingers at it, and then climbs ever faster, so a
-/// limit that has risen is found and one that has not is seldom touched.
+impl Estimate {
+    /// The pace at `now` over the measured rate.
+    fn factor(&self, now: Seconds) -> f64 {
+        let doubt = (3.0 / self.sample.calls).clamp(0.02, 0.3);
+        let climb = doubt * ((now - self.since) / self.plateau - 1.0).powi(3);
+        1.0 + climb.max(if self.is_window { 0.0 } else { climb / 2.0 })
+    }
+
+    fn window_size(&self, now: Seconds) -> f64 {
+        (self.sample.calls * self.factor(now)).floor()
+    }
+}
+
+/// A run of admitted calls, and the rejections that ended it.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    /// The recovery that it began with, unless it is the first.
+    began: Option<Recovery>,
+    /// What it was paced by.
+    paced_by: Option<Estimate>,
+    /// The time for which nobody wanted to send.
+    idle: Seconds,
+    rejected_at: Seconds,
+    rejections: f64,
+    /// The provider certainly had no room until this.
+    shut_until: Seconds,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Hidden {
-    /// The recovery before the latest rejection, and what was known then.
-    baseline: Option<(Recovery, Option<Sample>)>,
-    /// The recovery from the latest rejection. It moves if its call is rejected too.
-    latest: Option<Recovery>,
     run: Option<Run>,
+    /// The recovery from the run's rejections. It moves if its call is rejected too.
+    recovery: Option<Recovery>,
     /// All calls up to the first rejection, which tell how large a burst may be.
     opening: Sample,
     estimate: Option<Estimate>,
+    /// A window that proved wrong, and is being measured again.
+    refuted: Option<Sample>,
+    /// How many windows in a row proved wrong at once.
+    false_windows: u8,
     short_runs: u8,
 }
 
 impl Hidden {
     pub(super) fn rate(&self) -> Option<f64> {
-        self.estimate.map(|estimate| estimate.sample.rate())
+        let sample = self.estimate.map(|estimate| estimate.sample);
+        sample.or(self.refuted).map(Sample::rate)
     }
 
     /// Whether the latest rejection had no reported cause.
@@ -76,47 +107,89 @@ impl Hidden {
         self.run.is_some()
     }
 
-    pub(super) fn ceiling(&mut self, now: Seconds) -> Option<Ceiling> {
-        let Estimate {
-            sample,
-            since,
-            plateau,
-        } = self.estimate?;
-        let doubt = (4.0 / sample.calls).clamp(0.02, 0.3);
-        let progress = (now - since) / plateau - 1.0;
-        let factor = 1.0 + doubt * progress.powi(3) * if progress < 0.0 { 0.5 } else { 1.0 };
-        if factor > OUTGROWN {
+    /// Whether calls are being sent evenly, at a measured rate.
+    pub(super) fn is_pacing(&self) -> bool {
+        self.estimate.is_some_and(|estimate| !estimate.is_window)
+    }
+
+    pub(super) fn forget_if_outgrown(&mut self, now: Seconds) {
+        if self
+            .estimate
+            .is_some_and(|estimate| estimate.factor(now) > OUTGROWN)
+        {
             *self = Self::default();
-            return None;
         }
+    }
+
+    pub(super) fn ceiling(&self, now: Seconds) -> Option<Ceiling> {
+        let estimate = self.estimate.filter(|estimate| !estimate.is_window)?;
+        let rate = estimate.sample.rate();
         Some(Ceiling {
-            rate: sample.rate() * factor,
-            burst: (self.opening.calls - sample.rate() * self.opening.time) / 2.0,
+            rate: rate * estimate.factor(now),
+            burst: (self.opening.calls - rate * self.opening.time) / 2.0,
         })
     }
 
+    /// When a measured window has room. No period holds more than its size, wherever its edge is.
+    pub(super) fn window_opens(&self, now: Seconds, ledger: &Ledger) -> Option<Seconds> {
+        let estimate = self.estimate.filter(|estimate| estimate.is_window)?;
+        let size = estimate.window_size(now);
+        Some(ledger.reach_back(|load| load.calls >= size)? + estimate.sample.time + GUARD)
+    }
+
     /// Notes the rejection that ends a run of admitted calls, `idle` of which went unused.
-    pub(super) fn run_ended(&mut self, now: Seconds, admitted: f64, idle: Seconds) {
-        match self.latest.take() {
-            Some(recovery) => {
-                let short = (3.0..SHORT_RUN).contains(&(admitted - recovery.admitted));
-                self.short_runs = if short { self.short_runs + 1 } else { 0 };
-                self.baseline = Some((recovery, self.estimate.map(|known| known.sample)));
-            }
-            None => {
-                self.opening = Sample {
-                    calls: admitted,
-                    time: now,
+    pub(super) fn run_ended(&mut self, now: Seconds, idle: Seconds, ledger: &Ledger) {
+        let admitted = ledger.total().calls;
+        let began = self.recovery.take();
+        if let Some(window) = self.estimate.as_mut().filter(|estimate| estimate.is_window) {
+            let Sample { calls, time } = window.sample;
+            let held = ledger.since(now - time).calls;
+            if window.window_size(now) > calls && held >= calls {
+                let affordable = time * (CALLS_PER_REJECTION / calls).max(4.0);
+                let has_grown = held > 1.02 * calls;
+                window.plateau = if has_grown {
+                    time
+                } else {
+                    affordable.min(4.0 * window.plateau)
                 };
+                (window.sample.calls, window.since, self.run) = (held, now, None);
+                return;
             }
         }
+        let is_short =
+            began.is_some_and(|began| (3.0..SHORT_RUN).contains(&(admitted - began.admitted)));
+        self.short_runs = if is_short { self.short_runs + 1 } else { 0 };
         if self.short_runs >= SHORT_RUNS_TO_GIVE_UP {
             *self = Self::default();
+            return;
+        }
+        if began.is_none() && self.estimate.is_none() {
+            self.opening = Sample {
+                calls: admitted,
+                time: now,
+            };
+        }
+        self.begin_rejections(now, began, idle);
+    }
+
+    fn may_be_window(&self) -> bool {
+        self.false_windows < FALSE_WINDOWS_TO_GIVE_UP
+    }
+
+    fn begin_rejections(&mut self, now: Seconds, began: Option<Recovery>, idle: Seconds) {
+        let window = self.estimate.take_if(|estimate| estimate.is_window);
+        if let Some(window) = window {
+            let lasted = now - window.since > 3.0 * window.sample.time;
+            self.false_windows = if lasted { 0 } else { self.false_windows + 1 };
+            self.refuted = self.may_be_window().then_some(window.sample);
         }
         self.run = Some(Run {
+            began: began.filter(|_| window.is_none()),
+            paced_by: self.estimate,
+            idle,
             rejected_at: now,
             rejections: 0.0,
-            idle,
+            shut_until: now,
         });
     }
 
@@ -125,42 +198,124 @@ impl Hidden {
         self.run = None;
     }
 
-    pub(super) fn count_rejection(&mut self) {
-        if let Some(run) = &mut self.run {
-            run.rejections += 1.0;
+    /// Notes that the first call after a pause was rejected too.
+    pub(super) fn scout_rejected(&mut self, now: Seconds) {
+        if self.run.is_none() && self.estimate.is_some_and(|estimate| estimate.is_window) {
+            self.begin_rejections(now, None, 0.0);
         }
     }
 
+    /// Notes any rejection, which shows that there is no room until `shut_until`.
+    pub(super) fn count_rejection(&mut self, shut_until: Seconds) {
+        if let Some(run) = &mut self.run {
+            run.rejections += 1.0;
+            run.shut_until = run.shut_until.max(shut_until);
+        }
+    }
+
+    /// When a window that began with the run would end, if there are signs of one.
+    pub(super) fn likely_edge(&self, now: Seconds, ledger: &Ledger) -> Option<Seconds> {
+        let run = self
+            .run
+            .filter(|run| run.paced_by.is_none() && self.may_be_window())?;
+        let began = run.began?;
+        let sample = began.until(now, ledger);
+        let least = self.refuted.map_or(0.0, |window| 0.99 * window.time);
+        run.looks_like_window(sample)
+            .then(|| began.at + round_period_above(sample.time.max(least)) + GUARD)
+    }
+
     /// Notes the first call after a pause, in the hope that it is admitted.
-    pub(super) fn resume(&mut self, recovery: Recovery, patience: Seconds) {
+    pub(super) fn resume(&mut self, now: Seconds, patience: Seconds, ledger: &Ledger) {
         let Some(run) = self.run else { return };
-        self.latest = Some(recovery);
-        let Some((previous, known)) = self.baseline else {
+        let admitted = ledger.total().calls;
+        self.recovery = Some(Recovery { at: now, admitted });
+        let Some(began) = run.began else { return };
+        let mut sample = began.until(now, ledger);
+        let was_busy = run.idle < sample.time / 2.0;
+        let is_window = self.may_be_window() && run.looks_like_window(sample);
+        if is_window && run.paced_by.is_some() {
+            // Only a run that goes as fast as it can shows what one window holds.
+            (self.estimate, self.refuted) = (None, None);
             return;
-        };
-        let pause = recovery.at - run.rejected_at + patience;
-        let mut sample = Sample {
-            calls: (recovery.admitted - previous.admitted).max(1.0),
-            time: (recovery.at - previous.at).max(0.001),
-        };
-        if run.idle > sample.time / 2.0 {
-            // With so little demand the count is only a lower bound.
-            let floor = known.map_or(0.5 / pause, Sample::rate);
-            sample.time = sample.time.min(sample.calls / floor);
-        } else if let Some(known) = known {
-            let expected = known.rate() * sample.time;
-            let blur = 2.0 + 2.0 * known.rate() * patience + 0.03 * expected;
-            if (sample.calls - expected).abs() <= blur {
-                sample.calls += 0.75 * known.calls;
-                sample.time += 0.75 * known.time;
+        }
+        let pause = now - run.rejected_at + patience;
+        if is_window {
+            sample.time = nearest_round_period(sample.time);
+            if let Some(window) = self.refuted.filter(|window| window.calls <= sample.calls) {
+                // It held as much as was thought, so it must have been longer.
+                let is_same = window.calls == sample.calls && window.time >= sample.time;
+                sample.time = if is_same {
+                    round_period_above(window.time)
+                } else {
+                    sample.time
+                };
             }
+        } else if !was_busy {
+            // With so little demand the count is only a lower bound.
+            let floor = run
+                .paced_by
+                .map_or(0.5 / pause, |known| known.sample.rate());
+            sample.time = sample.time.min(sample.calls / floor);
+        } else if let Some(known) = run.paced_by {
+            sample = known.revised(sample, run.rejected_at, patience);
         }
         let affordable =
             (CALLS_PER_REJECTION * run.rejections / sample.rate()).max(TIME_PER_PAUSE * pause);
         self.estimate = Some(Estimate {
             sample,
-            since: recovery.at,
+            is_window,
+            since: now,
             plateau: (affordable / 2.0).min(sample.time),
         });
+    }
+}
+
+impl Recovery {
+    fn until(self, now: Seconds, ledger: &Ledger) -> Sample {
+        Sample {
+            calls: (ledger.total().calls - self.admitted).max(1.0),
+            time: (now - self.at).max(0.001),
+        }
+    }
+}
+
+impl Run {
+    fn looks_like_window(&self, sample: Sample) -> bool {
+        let missed = (self.shut_until - self.rejected_at) * sample.rate();
+        sample.calls >= 2.0
+            && missed
+                >= match self.paced_by {
+                    None => MISSED_IN_A_WINDOW.min(sample.calls / 2.0),
+                    Some(_) => 3.0 * MISSED_IN_A_WINDOW,
+                }
+    }
+}
+
+impl Estimate {
+    /// What to believe after a run at this pace, which was rejected at `end` and gave `sample`.
+    fn revised(&self, sample: Sample, end: Seconds, patience: Seconds) -> Sample {
+        let known = self.sample;
+        let last_pace = known.rate() * self.factor(end);
+        if last_pace > 1.15 * sample.rate() && sample.calls > known.calls.max(SHORT_RUN) {
+            // The provider may have had room to spare for most of the run.
+            let calls = SHORT_RUN;
+            let time = 2.0 * calls / (last_pace + sample.rate());
+            return Sample { calls, time };
+        }
+        let expected = known.rate() * sample.time;
+        let blur = 2.0 + 2.0 * known.rate() * patience + 0.03 * expected;
+        let weight = if (sample.calls - expected).abs() > blur {
+            0.0
+        } else if self.factor(end) <= 1.0 {
+            // A rejection at no more than the measured rate casts doubt on it.
+            (sample.calls / known.calls).min(0.5)
+        } else {
+            (CALLS_PER_REJECTION / known.calls).clamp(0.75, 1.0)
+        };
+        Sample {
+            calls: sample.calls + weight * known.calls,
+            time: sample.time + weight * known.time,
+        }
     }
 }

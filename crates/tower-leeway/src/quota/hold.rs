@@ -44,10 +44,10 @@ impl Hold {
         self.stated = false;
     }
 
-    /// The wait after a rejection that names none: half of the time for which they have lasted.
+    /// The wait after a rejection that names none. It grows by half of the time that they have lasted.
     pub(super) fn backoff(&self, now: Seconds, first: Option<Seconds>) -> Seconds {
         let first = first.unwrap_or(FIRST_BACKOFF);
-        ((now - self.since) / 2.0).max(first).min(LONGEST_BACKOFF)
+        (first + (now - self.since) / 2.0).min(LONGEST_BACKOFF)
     }
 
     /// Holds calls back until `until` at least. `sends` calls have gone so far.

@@ -14,6 +14,7 @@ mod hold;
 mod ledger;
 mod meter;
 mod ramp;
+mod round;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -22,7 +23,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::hidden::{Hidden, Recovery};
+use self::hidden::Hidden;
 use self::hold::{Hold, PROBE_EVERY};
 use self::ledger::{Ledger, Load};
 use self::meter::Meter;
@@ -154,6 +155,26 @@ impl Quota {
         demand: &Demand,
         load: Load,
     ) -> Result<(), Wait> {
+        self.hidden.forget_if_outgrown(time);
+        if let Some(opens) = self
+            .hidden
+            .window_opens(time, &self.ledger)
+            .filter(|opens| *opens > time)
+        {
+            // The window's presumed size grows meanwhile, so a long wait is looked at again.
+            return Err(self.wait_until(opens.min(time + 1.0)));
+        }
+        if let Some(rate) = self
+            .hidden
+            .rate()
+            .filter(|_| demand.scouts_from.is_some() && self.hidden.is_pacing())
+        {
+            // A call that is running out of sends goes only after a gap.
+            let ready = self.last_tried + 2.0 / rate;
+            if ready > time {
+                return Err(self.wait_until(ready));
+            }
+        }
         let unproven = |meter: &mut Meter| meter.wants_scout(meter.cost(load), time);
         if self.meters.iter_mut().any(unproven) {
             self.send_scout(load);
@@ -192,8 +213,7 @@ impl Quota {
             }
         }
         if self.sends == self.hold.scout {
-            let admitted = self.ledger.total().calls;
-            (self.hidden).resume(Recovery { at: now, admitted }, self.patience);
+            self.hidden.resume(now, self.patience, &self.ledger);
         }
         self.ramp.spend(now, &self.ledger);
         self.ledger.record(now, load);

@@ -88,18 +88,27 @@ impl Account {
     }
 
     pub(super) fn gate_for(&self, path: &str) -> SharedGate {
-        self.other_gate_for(path, &self.first)
-            .unwrap_or_else(|| self.first.clone())
+        match self.has_resources.load(Ordering::Acquire) {
+            true => self.routes.read().gate_for(path).clone(),
+            false => self.first.clone(),
+        }
     }
 
-    /// The gate for `path`, unless that is `gate`.
-    pub(super) fn other_gate_for(&self, path: &str, gate: &SharedGate) -> Option<SharedGate> {
+    /// The gate for `path`, if that is no longer `tried`. A call that has been `admitted` moves
+    /// only to a resource that is known to be its own.
+    pub(super) fn better_gate(
+        &self,
+        path: &str,
+        tried: &SharedGate,
+        admitted: bool,
+    ) -> Option<SharedGate> {
         if !self.has_resources.load(Ordering::Acquire) {
             return None;
         }
         let routes = self.routes.read();
         let found = routes.gate_for(path);
-        (!Arc::ptr_eq(found, gate)).then(|| found.clone())
+        let stays = Arc::ptr_eq(found, tried) || (admitted && Arc::ptr_eq(found, &routes.unknown));
+        (!stays).then(|| found.clone())
     }
 
     /// Notes that `path` draws on `resource`, and returns that one's gate unless it is `used`.

@@ -53,6 +53,8 @@ use crate::{Profile, Verdict};
 
 /// How many combinations of origin, credential and model are remembered.
 const MAX_ACCOUNTS: usize = 16_384;
+/// How often a waiting call follows its route to another resource's queue.
+const MAX_REROUTES: usize = 3;
 /// For a call rejected 2, 3 and more times: the share of its remaining wait for which it leaves
 /// the probing to other calls, so that its few sends span all the time that it has.
 const PROBING_RESTS: [f64; 3] = [0.03, 0.2, 0.95];
@@ -160,16 +162,16 @@ impl RateHeaderLayer {
 
     async fn admit(&self, account: &Account, request: &Outgoing) -> Result<Permit<Pacer>, Refusal> {
         let (path, demand) = (request.head.uri.path(), self.demand_of(request));
-        let gate = account.gate_for(path);
-        let admission = gate.enter(request, demand).await;
-        // While the call waited, its route may have turned out to belong to another resource.
-        match account.other_gate_for(path, &gate) {
-            Some(other) => {
-                drop(admission);
-                Box::pin(other.enter(request, demand)).await
+        let mut gate = account.gate_for(path);
+        for _ in 0..MAX_REROUTES {
+            let admission = gate.enter(request, demand).await;
+            // While the call waited, its route may have turned out to belong to another resource.
+            match account.better_gate(path, &gate, admission.is_ok()) {
+                Some(better) => gate = better,
+                None => return admission,
             }
-            None => admission,
         }
+        Box::pin(gate.enter(request, demand)).await
     }
 }
 

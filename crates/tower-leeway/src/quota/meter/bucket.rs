@@ -40,7 +40,11 @@ impl Period {
     }
 
     pub(super) fn narrow(&mut self, seen: &Sighting<'_>, limit: f64) {
-        let Some(allowed) = Self::allowed_by(seen, limit) else {
+        let stated = seen.window().map(|window| Self {
+            shortest: window,
+            longest: window,
+        });
+        let Some(allowed) = stated.or_else(|| Self::allowed_by_reset(seen, limit)) else {
             return;
         };
         self.shortest = self.shortest.max(allowed.shortest);
@@ -50,14 +54,16 @@ impl Period {
         }
     }
 
-    fn allowed_by(seen: &Sighting<'_>, limit: f64) -> Option<Self> {
+    /// Whether the reset is the time to fill a bucket of the stated period, if both are given.
+    pub(super) fn fits_a_bucket(seen: &Sighting<'_>, limit: f64) -> Option<bool> {
+        let (window, allowed) = (seen.window()?, Self::allowed_by_reset(seen, limit)?);
+        let fits = (allowed.shortest..=allowed.longest).contains(&window);
+        // A reset nearly as coarse as the period fits anything.
+        (!fits || window > 4.0 * seen.report.reset_step.as_secs_f64()).then_some(fits)
+    }
+
+    fn allowed_by_reset(seen: &Sighting<'_>, limit: f64) -> Option<Self> {
         let report = seen.report;
-        if let Some(window) = seen.window() {
-            return Some(Self {
-                shortest: window,
-                longest: window,
-            });
-        }
         report.limit?;
         let reset = report.reset?.as_secs_f64();
         let mut step = report.reset_step.as_secs_f64().max(0.001);

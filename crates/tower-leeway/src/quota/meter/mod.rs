@@ -15,12 +15,12 @@ pub(super) use self::observe::Sighting;
 use self::tariff::Tariff;
 use self::window::Window;
 use super::ledger::{Ledger, Load};
-use super::{GUARD, Seconds};
+use super::{GUARD, Seconds, Ticket};
 use crate::reading::Unit;
 use crate::tokens::Usage;
 
 /// However much a rival takes, this share of the refill is tried for, so that its leaving shows.
-const LEAST_SHARE: f64 = 0.02;
+const LEAST_SHARE: f64 = 0.1;
 
 /// The level just after the newest call, by order of sending, whose reply has been read.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +31,8 @@ struct Anchor {
     unread: Load,
     /// That call was rejected for want of room.
     emptied: bool,
+    /// The number of the first call sent after the reply came.
+    next_number: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +48,8 @@ pub(super) struct Meter {
     tariff: Tariff,
     /// Above zero the quota is taken for a bucket, and otherwise for a window.
     bucket_votes: i8,
+    /// The headers tell which it is, so there is no more voting.
+    kind_is_settled: bool,
     period: Period,
     /// The refill per second, before the tariff's drain.
     nominal_refill: f64,
@@ -53,6 +57,8 @@ pub(super) struct Meter {
     window: Window,
     /// What others took from the last window.
     foreign: f64,
+    /// When the call was sent that last showed it to be more.
+    foreign_since: Seconds,
     /// The rise in level since the window began, and when that was.
     risen: (f64, Seconds),
     /// The downward corrections within about one latency.
@@ -113,9 +119,9 @@ impl Meter {
         let mut margin = self.tariff.doubt() * self.cost(self.anchor.unread);
         if self.is_bucket() {
             margin += self.margin + self.rounding;
-        } else if self.anchor.unread.calls >= 1.0 {
+        } else if self.anchor.unread.calls >= 1.0 && self.foreign >= 1.0 {
             // What is left in a window is lost, so the margin is spent once it has been confirmed.
-            margin += self.margin;
+            margin += self.margin.floor();
         }
         self.reaches(wanted + margin.min(self.limit / 2.0), now, ledger)
     }
@@ -151,12 +157,12 @@ impl Meter {
         (self.brim).spend(now, self.cost(load), self.refill(), self.limit);
     }
 
-    /// Takes back a call that `ledger` has already refunded.
-    pub(super) fn refund(&mut self, sent: Seconds, load: Load) {
-        if sent >= self.anchor.at {
-            self.anchor.unread = self.anchor.unread - load;
+    /// Takes back a call that was not admitted. One from before the anchor was never in its reading.
+    pub(super) fn refund(&mut self, ticket: &Ticket) {
+        if ticket.sent > self.anchor.at || ticket.number >= self.anchor.next_number {
+            self.anchor.unread = self.anchor.unread - ticket.load;
         }
-        self.brim.give_back(self.cost(load));
+        self.brim.give_back(self.cost(ticket.load));
     }
 
     pub(super) fn wants_usage(&self) -> bool {

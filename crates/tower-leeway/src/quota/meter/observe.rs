@@ -5,7 +5,7 @@ use super::tariff::{Span, Tariff};
 use super::window::Window;
 use super::{Anchor, LEAST_SHARE, Meter};
 use crate::quota::ledger::{Ledger, Load};
-use crate::quota::{Seconds, Ticket};
+use crate::quota::{GUARD, Seconds, Ticket};
 use crate::reading::{QuotaReport, Refill, Unit};
 
 /// Calls sent this close together may reach the provider in either order.
@@ -21,8 +21,8 @@ pub(in crate::quota) struct Sighting<'a> {
     pub(in crate::quota) report: &'a QuotaReport,
     pub(in crate::quota) ticket: &'a Ticket,
     pub(in crate::quota) now: Seconds,
-    /// The calls sent since this one, admitted or not.
-    pub(in crate::quota) followers: f64,
+    /// The calls sent so far, admitted or not.
+    pub(in crate::quota) sends: u64,
     pub(in crate::quota) admitted: bool,
     /// The call was rejected, and this quota is low enough to be the cause.
     pub(in crate::quota) short: bool,
@@ -55,6 +55,18 @@ impl Range {
     }
 }
 
+/// What became of a window between two readings.
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    Same,
+    /// It gave back the calls of a period ago.
+    Slid,
+    /// A new one began.
+    Renewed,
+    /// The level rose a little, as a bucket's does.
+    Crept,
+}
+
 impl Meter {
     /// A meter that has yet to [observe](Self::observe) `seen`, its first report.
     pub(in crate::quota) fn new(seen: &Sighting<'_>, ledger: &Ledger) -> Self {
@@ -70,14 +82,17 @@ impl Meter {
                 level: 0.0,
                 unread: ledger.after(sent),
                 emptied: false,
+                next_number: seen.sends,
             },
             tariff: Tariff::new(report.unit),
             bucket_votes: -1,
+            kind_is_settled: false,
             period: Period::UNKNOWN,
             nominal_refill: 0.0,
             brim: Brim::new(seen.now, f64::INFINITY),
             window: Window::new(sent),
             foreign: 0.0,
+            foreign_since: sent,
             risen: (0.0, sent),
             shortfall: 0.0,
             margin: 0.0,
@@ -93,10 +108,18 @@ impl Meter {
 
     pub(in crate::quota) fn observe(&mut self, seen: &Sighting<'_>, ledger: &Ledger) {
         let first = !std::mem::replace(&mut self.seen_at, seen.now).is_finite();
+        if seen.admitted && seen.ticket.sent > self.foreign_since {
+            // However late it comes, a reading shows the least that its window held.
+            let held = seen.rounded_range().0 + self.cost(seen.ticket.load);
+            self.foreign = self.foreign.min(self.limit - held).max(0.0);
+        }
         if self.is_outdated(seen) {
             return;
         }
+        let was_bucket = self.is_bucket();
         self.read_terms(seen);
+        // What was predicted for one kind of quota says nothing of the other.
+        let first = first || was_bucket != self.is_bucket();
         let at = seen.ticket.sent.max(self.anchor.at);
         let unread = ledger.after(at);
         let range = self.range(seen, unread, ledger);
@@ -106,9 +129,9 @@ impl Meter {
             refill: self.nominal_refill.max(self.refill()),
             vagueness: range.most - range.least,
         };
-        let (level, renewed) = match (first, self.is_bucket()) {
-            (true, _) => (range.least, false),
-            (false, true) => (self.correct_bucket(seen, span, range), false),
+        let (level, turn) = match (first, self.is_bucket()) {
+            (true, _) => (range.least, Turn::Same),
+            (false, true) => (self.correct_bucket(seen, span, range), Turn::Same),
             (false, false) => self.correct_window(seen, span, range, ledger),
         };
         self.anchor = Anchor {
@@ -116,6 +139,7 @@ impl Meter {
             level,
             unread,
             emptied: seen.short,
+            next_number: seen.sends,
         };
 
         if self.is_bucket() {
@@ -123,16 +147,7 @@ impl Meter {
             let surely_left = self.unrefilled() - self.brim.level(seen.now, self.refill());
             self.brim.give_back(surely_left.max(0.0));
         } else {
-            // The window is at least as old as the calls that account for what it has lost.
-            let used = self.limit - range.most + self.cost(unread);
-            let oldest = ledger.reach_back(|load| self.cost(load) >= used - 1e-6);
-            let mut began = oldest.unwrap_or(f64::NEG_INFINITY).min(at);
-            if first || renewed {
-                let previous = at - span.elapsed;
-                began = if began > previous { began } else { at };
-                self.risen = (0.0, at);
-            }
-            self.window.observe(seen, renewed, began);
+            self.place_window(seen, turn, at - span.elapsed, range, ledger);
         }
     }
 
@@ -155,15 +170,18 @@ impl Meter {
         };
         self.rounding = (report.remaining_step / 2) as f64;
         match report.refill {
-            Refill::Bucket if self.bucket_votes < MOST_VOTES => {
+            Refill::Bucket if !self.is_bucket() => {
                 self.period.narrow(seen, self.limit);
-                self.vote(if self.period.is_known() {
-                    2 * MOST_VOTES
-                } else {
-                    0
-                });
+                if self.period.is_known() {
+                    self.settle_kind(true);
+                }
             }
-            Refill::Window => self.bucket_votes = -MOST_VOTES,
+            Refill::Window => self.settle_kind(false),
+            Refill::Unknown => match Period::fits_a_bucket(seen, self.limit) {
+                // One reset that no bucket would give is proof, and a window's may fit by chance.
+                Some(fits) if !fits || !self.kind_is_settled => self.settle_kind(fits),
+                _ => {}
+            },
             _ => {}
         }
     }
@@ -198,7 +216,8 @@ impl Meter {
         let own = seen.ticket.load * f64::from(u8::from(seen.admitted));
         // Neighbours that we count as earlier may have arrived later, if they were still in flight.
         let earlier = ledger.since(sent - REORDERING) - unread - own;
-        let in_flight = f64::from(seen.ticket.crowd) + (seen.followers - unread.calls).max(0.0);
+        let followers = (seen.sends - seen.ticket.number - 1) as f64;
+        let in_flight = f64::from(seen.ticket.crowd) + (followers - unread.calls).max(0.0);
         if earlier.calls > 0.0 {
             least -= self.cost(earlier) * (in_flight / earlier.calls).min(1.0);
         }
@@ -214,7 +233,7 @@ impl Meter {
         let level = range.nearest(predicted);
         let correction = level - predicted;
 
-        if seen.report.refill != Refill::Bucket {
+        if !self.kind_is_settled {
             let call = self.cost(seen.ticket.load);
             let stalled = gain >= 2.0 * call && range.most < unrefilled + gain / 8.0 + call;
             let leapt = correction > gain.max(4.0 * call) && correction > self.limit / 4.0;
@@ -243,24 +262,23 @@ impl Meter {
         level
     }
 
-    /// The corrected level, and whether the reading is of a new window.
     fn correct_window(
         &mut self,
         seen: &Sighting<'_>,
         span: Span,
         range: Range,
         ledger: &Ledger,
-    ) -> (f64, bool) {
+    ) -> (f64, Turn) {
         let at = self.anchor.at + span.elapsed;
         let spent = self.cost(span.load);
-        let if_same = self.anchor.level - spent;
+        let sent_since = |time| self.cost(ledger.since(time) - ledger.after(at));
+        let nearby = sent_since(self.anchor.at - REORDERING);
+        let all_ours = sent_since(at - self.window.period() - REORDERING);
+        let since_edge = sent_since(self.window.opens_at() - GUARD);
         let overdue = at >= self.window.opens_at();
-        let from = if overdue {
-            self.window.counts_from(at)
-        } else {
-            self.anchor.at
-        };
-        let if_new = self.opening() - self.cost(ledger.since(from) - ledger.after(at));
+        let if_same = self.anchor.level - spent;
+        let if_fresh = self.opening() - spent;
+        let if_overdue = self.opening() - sent_since(self.window.counts_from(at));
 
         // A charge in tokens is only an estimate, so only a plain rise proves a refill.
         let unsure = if self.unit == Unit::Requests {
@@ -268,41 +286,145 @@ impl Meter {
         } else {
             spent
         };
-        let rise = range.least - if_same.max(0.0).min(if_same + spent) - unsure;
-        let rise = if seen.admitted {
-            rise.max(range.least - if_same - unsure)
+        let floor = if seen.admitted {
+            if_same
         } else {
-            rise
+            if_same.max(0.0)
         };
-        let rose = rise > 1e-6 && span.elapsed > 0.0;
-        let leapt = rose && rise > (if_new - if_same) / 2.0;
-        let renewed = leapt || (rose && overdue) || (overdue && seen.admitted && if_same < 0.0);
-
-        if seen.report.refill != Refill::Window {
-            self.weigh_rise(seen, if rose && !leapt { rise } else { 0.0 }, leapt);
+        let rise = range.least - floor - unsure;
+        let overdrawn = overdue && seen.admitted && if_same < 0.0;
+        let turn = if (rise < 1e-6 || span.elapsed == 0.0) && !overdrawn {
+            Turn::Same
+        } else if self.window.is_guessed() && self.has_slid(rise, at, ledger) {
+            Turn::Slid
+        } else if rise > (if_fresh - if_same) / 2.0
+            || rise > 4.0 * span.vagueness.max(spent).max(2.0)
+        {
+            Turn::Renewed
+        } else {
+            Turn::Crept
+        };
+        if !self.kind_is_settled {
+            self.weigh(seen, turn, rise);
         }
-        let predicted = if renewed { if_new } else { if_same };
+        // Rejections come back first, so other calls since the edge may well have been admitted.
+        let overfilled = seen.short && overdue && since_edge > 0.0;
+        let slides = self.window.is_guessed() && self.window.period_is_stated();
+        let turn = match turn {
+            _ if overfilled && slides => Turn::Slid,
+            _ if overfilled => Turn::Renewed,
+            Turn::Crept if overdue => Turn::Renewed,
+            turn => turn,
+        };
+
+        let predicted = match turn {
+            _ if overdue && slides => if_overdue.max(if_same),
+            Turn::Same | Turn::Crept => if_same,
+            Turn::Slid | Turn::Renewed => {
+                if overdue {
+                    if_overdue.max(if_same)
+                } else {
+                    if_fresh
+                }
+            }
+        };
         let level = range.nearest(predicted);
         let correction = level - predicted;
-        self.foreign = (self.foreign - correction).min(self.limit).max(0.0);
-        if !renewed {
-            let span = Span {
-                elapsed: 0.0,
-                refill: 0.0,
-                ..span
-            };
-            self.learn(seen, span, correction);
+        let mut foreign = self.foreign - correction.min(0.0);
+        if self.window.is_guessed() && correction < 0.0 {
+            // Nothing tells which of our calls still count, so others are blamed only beyond them all.
+            foreign = foreign.min(self.foreign.max(self.limit - range.most - all_ours));
         }
-        (level, renewed)
+        self.foreign = foreign.min(self.limit).max(0.0);
+        if turn == Turn::Renewed && self.window.is_guessed() {
+            self.foreign = self.foreign.max(
+                self.limit
+                    - range.most
+                    - if self.window.period_is_stated() {
+                        all_ours
+                    } else {
+                        nearby
+                    },
+            );
+        }
+        if correction < 0.0 {
+            self.foreign_since = at;
+        }
+        if turn == Turn::Same {
+            self.learn(
+                seen,
+                Span {
+                    elapsed: 0.0,
+                    refill: 0.0,
+                    ..span
+                },
+                correction,
+            );
+        }
+        (level, turn)
+    }
+
+    /// Whether `rise` is about what our own calls of a period ago have given back.
+    fn has_slid(&self, rise: f64, at: Seconds, ledger: &Ledger) -> bool {
+        let (from, to) = (
+            self.anchor.at - self.window.period(),
+            at - self.window.period(),
+        );
+        let least = self.cost(ledger.after(from + REORDERING) - ledger.since(to - REORDERING));
+        let most = self.cost(ledger.since(from - REORDERING) - ledger.after(to + REORDERING));
+        (least / 2.0..=1.25 * most).contains(&rise)
+    }
+
+    /// Tells the window of a reading that has just become the anchor.
+    fn place_window(
+        &mut self,
+        seen: &Sighting<'_>,
+        turn: Turn,
+        previous: Seconds,
+        range: Range,
+        ledger: &Ledger,
+    ) {
+        // The window is at least as old as the calls that account for what it has lost.
+        let Anchor { at, unread, .. } = self.anchor;
+        let used = self.opening() - range.most + self.cost(unread);
+        let oldest = ledger.reach_back(|load| self.cost(load) >= used - 1e-6);
+        let oldest = oldest.unwrap_or(f64::NEG_INFINITY).min(at);
+        let began = match turn {
+            Turn::Same | Turn::Crept => oldest,
+            Turn::Slid => oldest.max(at - self.window.period()),
+            Turn::Renewed => {
+                if oldest > previous {
+                    oldest
+                } else {
+                    at
+                }
+            }
+        };
+        let renewed = matches!(turn, Turn::Slid | Turn::Renewed);
+        if renewed {
+            self.risen = (0.0, at);
+        }
+        self.window.observe(seen, renewed, began);
+        let ours = self.cost(ledger.since(self.window.start() - 1e-6) - unread);
+        if seen.short
+            && self.window.has_renewed()
+            && ours > 0.0
+            && (turn != Turn::Same || previous == at)
+        {
+            self.foreign = self.foreign.max(self.limit - range.most - ours);
+        }
+        self.foreign = self.foreign.min(self.limit - range.least - ours).max(0.0);
     }
 
     /// A level that creeps up belongs to a bucket, and one that leaps to a window.
-    fn weigh_rise(&mut self, seen: &Sighting<'_>, crept: f64, leapt: bool) {
-        if leapt {
-            self.vote(-1);
-        } else if crept > 0.0 {
-            self.risen.0 += crept;
-            self.vote(1);
+    fn weigh(&mut self, seen: &Sighting<'_>, turn: Turn, rise: f64) {
+        match turn {
+            Turn::Same => {}
+            Turn::Slid | Turn::Renewed => self.vote(-1),
+            Turn::Crept => {
+                self.risen.0 += rise.max(0.0);
+                self.vote(1);
+            }
         }
         if self.is_bucket() {
             let elapsed = (seen.ticket.sent - self.risen.1).max(REORDERING);
@@ -310,6 +432,11 @@ impl Meter {
             self.tariff.bound_drain(0.0, 0.0);
             self.foreign = 0.0;
         }
+    }
+
+    fn settle_kind(&mut self, is_bucket: bool) {
+        self.kind_is_settled = true;
+        self.bucket_votes = if is_bucket { MOST_VOTES } else { -MOST_VOTES };
     }
 
     fn vote(&mut self, for_bucket: i8) {
@@ -324,7 +451,9 @@ impl Meter {
         self.margin *= MARGIN_MEMORY / (MARGIN_MEMORY + span.load.calls.max(0.0));
         if correction < -1e-3 {
             // The prediction now stands at the very top of what the reading allows.
-            self.margin = self.margin.max(self.shortfall + span.vagueness / 2.0);
+            self.margin = self
+                .margin
+                .max(self.shortfall + (span.vagueness / 2.0).min(4.0 * self.shortfall));
         }
         if seen.short && self.is_bucket() {
             self.margin += self.cost(seen.ticket.load);

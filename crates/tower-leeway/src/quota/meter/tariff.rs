@@ -15,6 +15,8 @@ const PER_MAX_OUTPUT: usize = 3;
 
 /// A rival may come or go, taking the whole refill, about once in this time.
 const RIVAL_CHANGES_EVERY: Seconds = 100.0;
+/// The standard deviation of the drain never grows past this share of the refill.
+const MOST_DRAIN_DOUBT: f64 = 0.3;
 /// How much a weight may wander between two lessons, as a variance.
 const WEIGHT_WANDER: f64 = 1e-4;
 /// Evidence is gathered until the flow is this many times the readings' own vagueness.
@@ -103,7 +105,8 @@ impl Tariff {
         }
         let horizon = if self.lessons == 0 { 10.0 } else { 0.0 };
         let change = ((elapsed + horizon) / RIVAL_CHANGES_EVERY).min(1.0);
-        self.covariance[DRAIN][DRAIN] += span.refill.powi(2) * change;
+        let room = (MOST_DRAIN_DOUBT * span.refill).powi(2) - self.covariance[DRAIN][DRAIN];
+        self.covariance[DRAIN][DRAIN] += (span.refill.powi(2) * change).min(room).max(0.0);
         for term in [PER_INPUT, PER_MAX_OUTPUT] {
             if self.covariance[term][term] > 0.0 {
                 self.covariance[term][term] += WEIGHT_WANDER;
@@ -111,11 +114,9 @@ impl Tariff {
         }
         let scatter = flow * (spent / calls.max(1.0)).max(1.0) / 16.0;
         let (evidence, unexplained) = (self.evidence, self.unexplained);
-        self.fit(
-            evidence,
-            unexplained,
-            span.vagueness.powi(2) / 4.0 + scatter,
-        );
+        // The error's own size counts as noise, so that one burst by a rival is not taken for a trend.
+        let noise = (span.vagueness.powi(2) + unexplained.powi(2)) / 4.0 + scatter;
+        self.fit(evidence, unexplained, noise);
         (self.evidence, self.unexplained) = ([0.0; 4], 0.0);
         self.lessons = self.lessons.saturating_add(1);
     }

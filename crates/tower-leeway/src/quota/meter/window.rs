@@ -1,13 +1,12 @@
 //! A quota that returns all at once.
 
 use super::Sighting;
+use crate::quota::round::{round_period_above, round_period_below};
 use crate::quota::{GUARD, Seconds};
 use crate::reading::Refill;
 
-/// Real windows have round lengths, so an unstated one is looked for at these.
-const ROUND_PERIODS: [Seconds; 15] = [
-    1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0, 10.0, 12.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0,
-];
+/// The guard never grows past this share of the period.
+const MOST_GUARD: f64 = 0.04;
 /// The renewals that must go as foreseen, after one did not, before an edge is trusted again.
 const RENEWALS_TO_REGAIN_TRUST: u8 = 3;
 
@@ -21,15 +20,23 @@ pub(super) struct Window {
     /// A call sent before this time landed in this window or an earlier one.
     earliest_end: Seconds,
     period: Seconds,
+    stated_period: Option<Seconds>,
+    /// How late an edge is crossed. It grows when calls turn out to have been early.
     guard: Seconds,
+
     /// Added to an instant on the provider's clock, gives a time on ours that is not earlier.
     clock_offset: Seconds,
     stamp: Option<Seconds>,
     shortest_stamp_gap: Seconds,
     /// The end is a guess: the provider has given no reset.
     guessed: bool,
+    /// A reset in seconds from now is cut down, not rounded up.
+    rounds_down: bool,
     renewed_before: bool,
     distrust: u8,
+    /// The renewals in a row that came within the guessed period.
+    proofs: u32,
+    proofs_before_trial: u32,
     scouted: Seconds,
 }
 
@@ -39,14 +46,19 @@ impl Window {
             start,
             end: f64::NEG_INFINITY,
             earliest_end: f64::NEG_INFINITY,
-            period: ROUND_PERIODS[0],
+            period: round_period_above(0.0),
+            stated_period: None,
             guard: GUARD,
+
             clock_offset: f64::INFINITY,
             stamp: None,
             shortest_stamp_gap: f64::INFINITY,
             guessed: true,
+            rounds_down: false,
             renewed_before: false,
             distrust: 1,
+            proofs: 0,
+            proofs_before_trial: 4,
             scouted: f64::NEG_INFINITY,
         }
     }
@@ -57,6 +69,18 @@ impl Window {
 
     pub(super) fn began_after(&self, time: Seconds) -> bool {
         self.renewed_before && self.start > time
+    }
+
+    pub(super) fn period_is_stated(&self) -> bool {
+        self.stated_period == Some(self.period)
+    }
+
+    pub(super) fn start(&self) -> Seconds {
+        self.start
+    }
+
+    pub(super) fn has_renewed(&self) -> bool {
+        self.renewed_before
     }
 
     pub(super) fn is_guessed(&self) -> bool {
@@ -71,8 +95,12 @@ impl Window {
     ///
     /// With no idea where the edge lies this is one period back, which is safe for any limiter.
     pub(super) fn counts_from(&self, now: Seconds) -> Seconds {
+        let by_age = now - self.period - self.guard;
+        if self.guessed {
+            return by_age;
+        }
         let passed = ((now - self.opens_at()) / self.period).floor().max(0.0);
-        (self.earliest_end + passed * self.period).max(now - self.period - self.guard)
+        (self.earliest_end + passed * self.period).max(by_age)
     }
 
     /// The first time, past the end and from `now` on, when a call sent at `sent` no longer counts.
@@ -80,12 +108,18 @@ impl Window {
         let edges = ((sent - self.earliest_end) / self.period).ceil().max(0.0);
         let at_an_edge = self.opens_at() + edges * self.period;
         let by_age = sent + self.period + self.guard;
-        at_an_edge.min(by_age).max(self.opens_at()).max(now)
+        let forgotten = if self.guessed {
+            by_age
+        } else {
+            by_age.min(at_an_edge)
+        };
+        forgotten.max(self.opens_at()).max(now)
     }
 
     /// Whether one call should try this edge before the others follow. True once for each edge.
     pub(super) fn wants_scout(&mut self, now: Seconds) -> bool {
-        let wanted = (self.guessed || self.distrust > 0) && now >= self.scouted + 0.9 * self.period;
+        let wanted = self.distrust > 0
+            && (self.scouted < self.end || now >= self.scouted + 0.9 * self.period);
         if wanted {
             self.scouted = now;
         }
@@ -95,24 +129,33 @@ impl Window {
     /// Learns from a reading. Its window began no later than `began`.
     pub(super) fn observe(&mut self, seen: &Sighting<'_>, renewed: bool, began: Seconds) {
         let sent = seen.ticket.sent;
-        let overdue = sent >= self.opens_at();
+        let overdue = self.end.is_finite() && sent >= self.opens_at();
         if renewed {
             self.renewed_before = true;
             self.distrust = self.distrust.saturating_sub(1);
         }
-        if seen.short && overdue && !renewed {
-            self.distrust = RENEWALS_TO_REGAIN_TRUST;
-            self.clock_offset = f64::INFINITY;
+        if seen.short && overdue {
+            if self.distrust == 0 {
+                self.guard = (2.0 * self.guard).min(MOST_GUARD * self.period);
+            }
+            self.distrust = self.distrust.max(RENEWALS_TO_REGAIN_TRUST);
+            if !renewed {
+                self.clock_offset = f64::INFINITY;
+            }
         }
-        if renewed || overdue {
+        self.rounds_down |= seen.report.reset.is_some_and(|reset| reset.is_zero());
+        // Bounds on the end hold only for as long as the window is surely the same.
+        if renewed || sent >= self.opens_at() || began > self.earliest_end {
             (self.end, self.earliest_end) = (f64::INFINITY, sent);
         }
+        let previous_start = self.start;
         self.start = self.start.max(began);
         self.earliest_end = self.earliest_end.max(sent);
+        self.stated_period = seen.window();
         self.guessed = seen.report.reset.is_none();
         match seen.report.reset {
             Some(reset) => self.read_reset(seen, reset.as_secs_f64()),
-            None => self.guess(seen),
+            None => self.guess(seen, overdue, renewed, previous_start),
         }
     }
 
@@ -124,9 +167,10 @@ impl Window {
                 let end = self.read_stamp(stamp.as_secs_f64(), seen.now + reset);
                 (sent, end)
             }
+            None if self.rounds_down => (sent + reset, sent + reset + step),
             None => (sent + reset - step, sent + reset),
         };
-        // A reset that was rounded down says "now" for most of a step.
+        // An instant that is already past says nothing of when the window ends.
         if end <= sent + GUARD {
             end = sent + step;
         }
@@ -151,16 +195,41 @@ impl Window {
         stamp + self.clock_offset
     }
 
-    fn guess(&mut self, seen: &Sighting<'_>) {
+    fn guess(
+        &mut self,
+        seen: &Sighting<'_>,
+        overdue: bool,
+        renewed: bool,
+        previous_start: Seconds,
+    ) {
         let age = seen.ticket.sent - self.start;
-        let longer = ROUND_PERIODS.into_iter().find(|period| *period > age);
-        let longer = longer.unwrap_or(1.5 * age);
-        self.period = seen.window().unwrap_or(self.period.max(longer));
-        let mut length = self.period.max(longer.min(age + 0.1 * self.period));
-        if seen.report.refill == Refill::Unknown && !self.renewed_before {
+
+        match seen.window() {
             // It may be a bucket, and waiting for a whole period would never show that.
-            length = length.min(longer.max(3.0 * age));
+            Some(window) if !self.renewed_before && seen.report.refill == Refill::Unknown => {
+                self.period = self.period.max(3.0 * age).min(window);
+            }
+            Some(window) => self.period = window,
+            None if overdue && !renewed => {
+                self.period = self.period.max(round_period_above(age));
+                (self.proofs, self.distrust) = (0, RENEWALS_TO_REGAIN_TRUST);
+            }
+            None if overdue && self.start > previous_start + self.period / 2.0 => {
+                self.try_shorter_period()
+            }
+            None => {}
         }
-        self.end = self.start + length;
+        self.end = self.start + self.period;
+    }
+
+    /// A guess that is too long never fails, so a shorter one is tried, ever more seldom.
+    fn try_shorter_period(&mut self) {
+        self.proofs += 1;
+        if self.proofs >= self.proofs_before_trial && self.period > round_period_above(0.0) {
+            self.period = round_period_below(self.period);
+            self.distrust = u8::MAX;
+            (self.proofs, self.proofs_before_trial) =
+                (0, self.proofs_before_trial.saturating_mul(2));
+        }
     }
 }
