@@ -92,6 +92,15 @@ pub(crate) fn is_secret_parameter(pair: &str) -> bool {
             .any(is)
 }
 
+/// Whether the request carries a credential, or the name that the user gave to a hidden one.
+#[cfg(all(feature = "redis", feature = "cache"))]
+pub(crate) fn names_its_account(head: &Parts) -> bool {
+    let mut pairs = head.uri.query().unwrap_or_default().split('&');
+    (head.headers.iter()).any(|(name, value)| is_credential(name, value))
+        || pairs.any(is_secret_parameter)
+        || matches!(head.extensions.get(), Some(Sender::Account(_)))
+}
+
 /// Feeds `hasher` some bytes, in a form that reads only one way and is the same in every build.
 pub(crate) fn hash_field(field: impl AsRef<[u8]>, hasher: &mut impl Hasher) {
     let field = field.as_ref();

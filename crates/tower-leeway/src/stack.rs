@@ -65,6 +65,8 @@ impl LeewayLayer {
         if let Some(layer) = &self.cache {
             self.settings.absorb(&layer.settings);
         }
+        #[cfg(feature = "redis")]
+        self.scope_cache();
         self
     }
 
@@ -79,6 +81,8 @@ impl LeewayLayer {
     pub fn failover(mut self, layer: ProviderFailoverLayer) -> Self {
         self.settings.absorb(&layer.settings);
         self.failover = layer;
+        #[cfg(all(feature = "redis", feature = "cache"))]
+        self.scope_cache();
         self
     }
 
@@ -101,6 +105,14 @@ impl LeewayLayer {
         self.settings.absorb(&layer.settings);
         self.concurrency = layer;
         self
+    }
+
+    /// Keeps the cache from sharing replies with a stack that has other providers or keys.
+    #[cfg(all(feature = "redis", feature = "cache"))]
+    fn scope_cache(&mut self) {
+        if let Some(cache) = &mut self.cache {
+            cache.scope.set_providers(self.failover.providers());
+        }
     }
 
     /// Forgets every pause and closes every breaker, as after topping up an account.

@@ -242,9 +242,9 @@ impl Hold {
                 return Ok(Ok(()));
             }
             let fits = limits.judge(&tally, needed, wanted)? == Fit::Now && !is_paused;
-            let is_first_try = judged.is_empty();
+            let may_ask_at_once = fits && judged.is_empty();
             judged = if fits { version } else { String::new() };
-            if !(fits && is_first_try) && !turn.wait(request).await {
+            if !may_ask_at_once && !turn.wait(request).await {
                 return Err(held_up());
             }
         }

@@ -70,6 +70,8 @@ pub struct DedupeCacheLayer {
     flights: Arc<Flights>,
     #[cfg(feature = "redis")]
     shared: Arc<shared::SecondLevel>,
+    #[cfg(feature = "redis")]
+    pub(crate) scope: shared::Scope,
 }
 
 service! {
@@ -93,6 +95,8 @@ impl DedupeCacheLayer {
             flights: Arc::default(),
             #[cfg(feature = "redis")]
             shared: Arc::new(shared::SecondLevel::new(bytes)),
+            #[cfg(feature = "redis")]
+            scope: shared::Scope::default(),
         }
     }
 
@@ -106,6 +110,17 @@ impl DedupeCacheLayer {
     /// repeatable POSTs there in, such as embeddings.
     pub fn route(mut self, prefix: impl Into<String>, lifetime: Duration) -> Self {
         self.lifetimes.routes.push((prefix.into(), lifetime));
+        self
+    }
+
+    /// Shares every reply with the caches of a [`fleet`](Self::fleet) that have this name.
+    ///
+    /// Without a name, a reply is shared only if its request shows a credential, or gets one from a
+    /// provider of the same [stack](crate::LeewayLayer). Any other might be given one further down,
+    /// and so its reply stays in this process.
+    #[cfg(feature = "redis")]
+    pub fn fleet_name(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.scope.name = Some(name.into());
         self
     }
 

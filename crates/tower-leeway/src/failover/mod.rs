@@ -172,6 +172,11 @@ impl ProviderFailoverLayer {
             .for_each(|member| member.standings.reset(now));
     }
 
+    #[cfg(all(feature = "redis", feature = "cache"))]
+    pub(crate) fn providers(&self) -> impl Iterator<Item = &Provider> + Clone {
+        self.members.iter().map(|member| &member.provider)
+    }
+
     fn breakers(&self) -> impl Iterator<Item = Arc<Gate<Breaker>>> {
         let listed = self.members.iter().map(|member| member.breaker.clone());
         listed.chain(self.origins.values())

@@ -30,11 +30,11 @@ use crate::{Preset, Price};
 #[must_use]
 pub struct Provider {
     pub(super) name: Arc<str>,
-    pub(super) base: Uri,
+    pub(crate) base: Uri,
     pub(super) headers: HeaderMap,
     /// Encoded `name=value` pairs.
     pub(super) query: Vec<String>,
-    pub(super) has_credential: bool,
+    pub(crate) has_credential: bool,
     pub(super) forwarded: Vec<HeaderName>,
     pub(super) model: Option<String>,
     pub(super) renamed: HashMap<String, String>,
@@ -52,6 +52,29 @@ impl Provider {
     /// appears in reports, logs and metrics.
     pub fn new(name: impl Into<Arc<str>>, base_url: impl AsRef<str>) -> Self {
         Self::unplaced(name.into(), None).base_url(base_url)
+    }
+
+    /// Feeds `hasher` all that decides whose reply a request gets here.
+    #[cfg(all(feature = "redis", feature = "cache"))]
+    pub(crate) fn hash_identity(&self, hasher: &mut impl std::hash::Hasher) {
+        let base = self.base.to_string();
+        let model = self.model.as_deref().unwrap_or_default();
+        let mut entries = vec![
+            ["name", &*self.name, ""],
+            ["base", &base, ""],
+            ["model", model, ""],
+        ];
+        entries.extend(self.query.iter().map(|pair| ["query", pair, ""]));
+        entries.extend(self.renamed.iter().map(|(from, to)| ["rename", from, to]));
+        let headers = (self.headers.iter())
+            .map(|(name, value)| [b"header", name.as_str().as_bytes(), value.as_bytes()]);
+        let mut entries: Vec<_> = (entries.into_iter().map(|entry| entry.map(str::as_bytes)))
+            .chain(headers)
+            .collect();
+        entries.sort_unstable();
+        for field in entries.into_iter().flatten().chain([&[][..]]) {
+            crate::identity::hash_field(field, hasher);
+        }
     }
 
     /// A provider that has yet to get its base URL.

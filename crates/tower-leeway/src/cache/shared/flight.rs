@@ -39,16 +39,14 @@ pub(super) enum Found {
 }
 
 impl<'a> Flight<'a> {
-    pub(super) fn new(fleet: &'a Fleet, key: &Key, version: u64) -> Self {
-        let subject = Digest::of("request", |digester| {
-            hash_field(key.digest(), digester);
-            hash_field(version.to_le_bytes(), digester);
-        });
+    pub(super) fn new(fleet: &'a Fleet, scope: Digest, key: &Key, version: u64) -> Self {
+        let secret = [&scope.0.to_be_bytes(), key.digest(), &version.to_be_bytes()].concat();
+        let subject = Digest::of("request", |digester| hash_field(&secret, digester));
         Self {
             fleet,
             keys: ["reply", "flight", "landing"].map(|kind| fleet.key(subject, kind)),
             id: unique_id(),
-            seal: Seal::new(key.digest(), version),
+            seal: Seal::new(&secret),
             lease: None,
         }
     }

@@ -4,6 +4,7 @@
 //! Only the leader of a local flight goes on to ask for the reply.
 
 mod flight;
+mod scope;
 mod seal;
 mod versions;
 
@@ -20,9 +21,11 @@ use super::DedupeCacheLayer;
 use super::flight::Landing;
 use super::policy::{Plan, Terms};
 use crate::Source;
+use crate::advice::Reason;
 use crate::fleet::Fleet;
 use crate::step::{Next, Outcome, Outgoing, Refusal};
 use flight::{Flight, Found};
+pub(super) use scope::Scope;
 use versions::Versions;
 
 /// A larger reply stays in its process: it would hold up every other command on the connection.
@@ -152,10 +155,11 @@ impl DedupeCacheLayer {
             Err(Some(lead)) => lead,
             Err(None) => return next.send(request).await,
         };
-        let mut flight = Flight::new(&joined.fleet, &lead.key, version);
-        let found = match is_vouched_for {
-            true => flight.join(request, terms.max_age).await,
-            false => Found::Nothing,
+        let scope = self.scope.of(request).filter(|_| is_vouched_for);
+        let mut flight = scope.map(|scope| Flight::new(&joined.fleet, scope, &lead.key, version));
+        let found = match &mut flight {
+            Some(flight) => flight.join(request, terms.max_age).await,
+            None => Found::Nothing,
         };
         match found {
             // Local followers then look in the store, each with its own greatest age.
@@ -173,16 +177,21 @@ impl DedupeCacheLayer {
             }
             Found::Landed(Landing::Unreachable) => {
                 lead.land(Landing::Unreachable);
-                return Refusal::new(crate::advice::Reason::ProviderDown).into();
+                return Refusal::new(Reason::ProviderDown).into();
             }
             Found::TooLate => return Refusal::deadline().into(),
             Found::Landed(_) | Found::Nothing => {}
         }
         let mut outcome = next.send(request).await;
-        let elsewhere = flight.is_followed(request);
+        let elsewhere = async {
+            match &mut flight {
+                Some(flight) => flight.is_followed(request).await,
+                None => false,
+            }
+        };
         let (landing, kept) = (self.share(request, &terms, &lead, &mut outcome, elsewhere)).await;
         lead.land(landing.clone());
-        if flight.leads() {
+        if let Some(flight) = flight.filter(Flight::leads) {
             let (landing, lifetime) = joined.fit(landing, kept);
             (flight.land(request, &landing, lifetime, !kept.is_zero())).await;
         }

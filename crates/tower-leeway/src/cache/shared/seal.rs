@@ -47,9 +47,8 @@ struct Head {
 pub(super) struct Seal([u8; 32]);
 
 impl Seal {
-    pub(super) fn new(request_digest: &[u8], version: u64) -> Self {
-        let material = [request_digest, &version.to_le_bytes()].concat();
-        Self(blake3::derive_key("tower-leeway v1 reply", &material))
+    pub(super) fn new(secret: &[u8]) -> Self {
+        Self(blake3::derive_key("tower-leeway v1 reply", secret))
     }
 
     /// `None` if the landing is nothing to hand on.

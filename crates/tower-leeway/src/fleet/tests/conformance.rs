@@ -43,7 +43,12 @@ impl Store {
     }
 
     fn cached(&self, provider: &Provider) -> [impl Client + use<>; 3] {
-        let make = || DedupeCacheLayer::new().ttl(secs(300)).answer_errors();
+        let make = || {
+            DedupeCacheLayer::new()
+                .fleet_name("c")
+                .ttl(secs(300))
+                .answer_errors()
+        };
         (self.layers(make, DedupeCacheLayer::fleet)).map(|layer| layer.layer(provider.clone()))
     }
 }
@@ -202,7 +207,7 @@ async fn a_write_is_seen_by_the_next_read(store: &Store) {
 }
 
 async fn an_invalidation_reaches_everyone(store: &Store) {
-    let make = || DedupeCacheLayer::new().ttl(secs(300));
+    let make = || DedupeCacheLayer::new().fleet_name("c").ttl(secs(300));
     let [handle, reader, _] = store.layers(make, DedupeCacheLayer::fleet);
     let reader = reader.layer(Provider::silent());
     let is_dropped = async || !is_hit(&reader, get(URL)).await;
@@ -280,7 +285,7 @@ async fn an_urgent_call_does_not_follow_a_batch_call(store: &Store) {
 
 async fn an_opened_breaker_spares_everyone(store: &Store) {
     let policy = BreakerPolicy::default().cool_down(secs(600), secs(600));
-    let make = || ProviderFailoverLayer::per_origin().breaker(policy.clone());
+    let make = || ProviderFailoverLayer::per_origin().breaker(policy);
     let [finder, other, _] = store.layers(make, ProviderFailoverLayer::fleet);
     let is_open = |layer: &ProviderFailoverLayer| {
         (layer.health().iter()).any(|health| health.state == BreakerState::Open)

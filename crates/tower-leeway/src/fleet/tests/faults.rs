@@ -16,7 +16,9 @@ use crate::{
 const URL: &str = "http://a.test/q";
 
 fn of_run() -> http::Request<Body> {
-    get(URL).header("x-run-id", "run")
+    get(URL)
+        .header("x-run-id", "run")
+        .header("x-api-key", "key")
 }
 
 fn budget(calls: u64, fleet: &Fleet) -> BudgetLayer {
@@ -164,7 +166,12 @@ async fn a_hold_that_lapsed_is_charged_in_full_and_corrected_if_its_call_ends() 
 async fn the_cache_carries_on_alone_and_reports_its_writes_afterwards() {
     let mut redis = RedisServer::start();
     let fleets = [member(&redis), member(&redis)];
-    let cached = |fleet| DedupeCacheLayer::new().ttl(secs(300)).fleet(fleet);
+    let cached = |fleet| {
+        DedupeCacheLayer::new()
+            .fleet_name("c")
+            .ttl(secs(300))
+            .fleet(fleet)
+    };
     let [writer, reader] = fleets
         .clone()
         .map(|it| cached(it).layer(Provider::silent()));
@@ -228,7 +235,9 @@ async fn a_corrupt_or_foreign_value_is_a_miss() {
 #[ignore = "needs redis-server"]
 async fn a_process_keeps_no_more_on_the_server_than_its_own_cache_holds() {
     let redis = RedisServer::start();
-    let layer = DedupeCacheLayer::with_capacity(100_000).ttl(secs(300));
+    let layer = DedupeCacheLayer::with_capacity(100_000)
+        .fleet_name("c")
+        .ttl(secs(300));
     let provider = Provider::silent().always(Reply::ok().body(vec![b'x'; 10_000]));
     let client = layer.fleet(member(&redis)).layer(provider);
     client
@@ -248,7 +257,10 @@ async fn a_frozen_server_does_not_use_up_a_short_deadline() {
     let fleet = builder(&redis).timeout(secs(60)).build().unwrap();
     until_state(&fleet, FleetState::Up).await;
     redis.freeze();
-    let layer = DedupeCacheLayer::new().deadline(secs(4)).fleet(fleet);
+    let layer = DedupeCacheLayer::new()
+        .fleet_name("c")
+        .deadline(secs(4))
+        .fleet(fleet);
     assert_eq!(
         layer
             .layer(Provider::silent())

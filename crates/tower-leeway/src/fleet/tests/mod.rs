@@ -6,6 +6,8 @@ mod conformance;
 #[cfg(feature = "cache")]
 mod faults;
 mod link;
+#[cfg(feature = "cache")]
+mod scopes;
 
 use std::time::Duration;
 
