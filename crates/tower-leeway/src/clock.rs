@@ -94,3 +94,16 @@ pub(crate) fn doubled(first: Duration, times: u32, cap: Duration) -> Duration {
 pub(crate) fn least<T: Ord>(one: Option<T>, other: Option<T>) -> Option<T> {
     one.into_iter().chain(other).min()
 }
+
+/// governor's clock: the time since an instant, on a clock that tests can pause.
+#[cfg(any(feature = "ceilings", feature = "serving"))]
+pub(crate) struct TokioClock(pub(crate) Instant);
+
+#[cfg(any(feature = "ceilings", feature = "serving"))]
+impl governor::clock::Clock for TokioClock {
+    type Instant = Duration;
+
+    fn now(&self) -> Duration {
+        self.0.elapsed()
+    }
+}

@@ -18,6 +18,8 @@ pub mod reading;
 pub mod retry;
 #[cfg(feature = "search")]
 pub mod search;
+#[cfg(feature = "serving")]
+pub mod serving;
 pub mod tokens;
 
 #[cfg(any(test, fuzzing))]
@@ -69,5 +71,7 @@ pub use rate::RateHeaderLayer;
 pub use reading::Verdict;
 pub use report::{Attempt, Report, Source};
 pub use retry::ClassifiedRetryLayer;
+#[cfg(feature = "serving")]
+pub use serving::CallerQuotaLayer;
 pub use stack::{Leeway, LeewayLayer};
 pub use step::ResponseFuture;

@@ -104,8 +104,11 @@ impl<K: Hash + Eq, V> Table<K, V> {
         let idle = state.entries.values().filter(|entry| can_go(entry));
         let mut last_uses: Vec<_> = idle.map(|entry| entry.used).collect();
         let mut to_forget = last_uses.len().min(self.capacity.div_ceil(2));
-        if to_forget == 0 {
+        // A search that frees little would otherwise be made again for nearly every new key.
+        if to_forget <= self.capacity / 64 {
             state.next_sweep = Some(now + SWEEP_INTERVAL);
+        }
+        if to_forget == 0 {
             return false;
         }
         let newest = *last_uses.select_nth_unstable(to_forget - 1).1;

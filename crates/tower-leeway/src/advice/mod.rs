@@ -193,7 +193,7 @@ pub(crate) fn forbid_retry(response: &mut Response<Body>) {
 }
 
 /// Rounded up, so that nobody comes back early.
-fn whole_seconds(wait: Duration) -> u64 {
+pub(crate) fn whole_seconds(wait: Duration) -> u64 {
     let rest = u64::from(wait.subsec_nanos() > 0);
     wait.as_secs().saturating_add(rest).max(1)
 }

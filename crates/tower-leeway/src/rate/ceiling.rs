@@ -12,6 +12,7 @@ use governor::nanos::Nanos;
 use governor::state::{NotKeyed, StateStore};
 use tokio::time::Instant;
 
+use crate::clock::TokioClock;
 use crate::quota::{Cause, Demand, Wait};
 
 /// Keeps governor's nanoseconds within 64 bits.
@@ -200,16 +201,5 @@ impl StateStore for FullAt {
         F: Fn(Option<Nanos>) -> Result<(T, Nanos), E>,
     {
         decide(Some(Nanos::new(self.0.load(Relaxed)))).map(|(outcome, _)| outcome)
-    }
-}
-
-/// The time since an instant, on a clock that tests can pause.
-struct TokioClock(Instant);
-
-impl Clock for TokioClock {
-    type Instant = Duration;
-
-    fn now(&self) -> Duration {
-        self.0.elapsed()
     }
 }

@@ -12,6 +12,9 @@ use super::{
     values::{self, SECOND},
 };
 
+/// The draft has no word for a quota that refills steadily, but allows a vendor's own parameters.
+const BUCKET: &str = "leeway-bucket";
+
 pub(super) fn gather(headers: &HeaderMap, quotas: &mut Vec<QuotaReport>) {
     let policies: Vec<Item> = named_items(headers, "ratelimit-policy").collect();
     for state in named_items(headers, "ratelimit") {
@@ -44,7 +47,10 @@ fn from_named(state: &Item, policy: Option<&Item>) -> Option<QuotaReport> {
     report.window = of_policy("w")
         .and_then(seconds)
         .filter(|window| !window.is_zero());
-    // `t` promises more quota, not all of it, so the refill stays unknown.
+    // `t` promises more quota, not all of it, so the refill stays unknown unless the policy says.
+    if report.window.is_some() && of_policy(BUCKET).and_then(BareItem::as_boolean) == Some(true) {
+        report.refill = Refill::Bucket;
+    }
     report.reset = state.params.get("t").and_then(seconds);
     report.reset_step = SECOND;
     Some(report)

@@ -13,7 +13,7 @@ mod wire;
 pub(crate) use outcome::{Answer, Finding, Outcome, Refusal, Reply};
 pub(crate) use outgoing::{Leg, Outgoing, Repeat};
 pub use shell::ResponseFuture;
-pub(crate) use shell::service;
+pub(crate) use shell::{inner_accessors, service};
 
 pub(crate) trait Step: Send + Sync + 'static {
     fn run<N: Next>(

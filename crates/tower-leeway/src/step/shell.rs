@@ -303,22 +303,7 @@ macro_rules! service {
             layer: ::std::sync::Arc<$layer>,
         }
 
-        impl<S> $service<S> {
-            /// The inner service.
-            pub fn get_ref(&self) -> &S {
-                &self.inner
-            }
-
-            /// The inner service.
-            pub fn get_mut(&mut self) -> &mut S {
-                &mut self.inner
-            }
-
-            /// The inner service.
-            pub fn into_inner(self) -> S {
-                self.inner
-            }
-        }
+        $crate::step::inner_accessors!($service);
 
         impl<S> ::tower::Layer<S> for $layer {
             type Service = $service<S>;
@@ -372,4 +357,26 @@ macro_rules! service {
     };
 }
 
-pub(crate) use service;
+/// The methods that reach the service in an `inner` field.
+macro_rules! inner_accessors {
+    ($service:ident) => {
+        impl<S> $service<S> {
+            /// The inner service.
+            pub fn get_ref(&self) -> &S {
+                &self.inner
+            }
+
+            /// The inner service.
+            pub fn get_mut(&mut self) -> &mut S {
+                &mut self.inner
+            }
+
+            /// The inner service.
+            pub fn into_inner(self) -> S {
+                self.inner
+            }
+        }
+    };
+}
+
+pub(crate) use {inner_accessors, service};

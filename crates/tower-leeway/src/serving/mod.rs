@@ -1,0 +1,205 @@
+//! Limits the callers of your own service, and tells them where they stand.
+//!
+//! Each caller has a bucket that starts full and refills steadily. A request over the quota gets a
+//! 429 with `Retry-After` and an [`Advice`](crate::Advice), and is not charged. Every response has
+//! the IETF's `RateLimit` and `RateLimit-Policy` headers, which this crate's client layers pace by.
+//!
+//! Put authentication outside this layer. It does not know which keys are real, so a caller who
+//! could make keys up would get a quota for each.
+//!
+//! ```
+//! use tower::{Layer, ServiceExt, service_fn};
+//! use tower_leeway::{Body, CallerQuotaLayer};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), tower::BoxError> {
+//! # let app = service_fn(|_| async { Ok::<_, std::io::Error>(http::Response::new(Body::empty())) });
+//! let service = CallerQuotaLayer::per_minute(60).layer(app);
+//!
+//! let request = http::Request::get("/").header("x-api-key", "k1").body(())?;
+//! let response = service.oneshot(request).await?;
+//! assert_eq!(response.headers()["ratelimit-policy"], r#""60-per-1m";q=60;w=60;leeway-bucket"#);
+//! assert_eq!(response.headers()["ratelimit"], r#""60-per-1m";r=59;t=1"#);
+//! # Ok(()) }
+//! ```
+
+mod buckets;
+mod caller;
+mod headers;
+
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::future::ready;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::request::Parts;
+use http::{Request, Response};
+use tower::{BoxError, Layer, Service};
+
+use crate::advice::{AdviceTexts, Reason};
+use crate::monitor::events;
+use crate::step::Refusal;
+use crate::{Body, ResponseFuture};
+use buckets::{Buckets, Standing};
+use caller::Caller;
+use headers::Policy;
+
+const MAX_CALLERS: usize = 262_144;
+
+type Identify = dyn Fn(&Parts) -> Result<Caller, Refusal> + Send + Sync;
+
+/// Applies [`CallerQuota`]. Clones, and every service made from them, share the quotas.
+#[derive(Clone)]
+#[must_use]
+pub struct CallerQuotaLayer {
+    policy: Policy,
+    buckets: Arc<Buckets>,
+    identify: Arc<Identify>,
+    advice: AdviceTexts,
+}
+
+impl CallerQuotaLayer {
+    /// `requests` in each `period` for each API key, all of which may come at once after a quiet
+    /// time. For the same rate with a smaller burst, scale both down.
+    ///
+    /// The key is read from `Authorization`, `x-api-key`, `api-key` or `x-goog-api-key`. Requests
+    /// with none share one quota, and one with two different keys gets a 400.
+    ///
+    /// # Panics
+    /// If `requests` or `period` is zero.
+    pub fn new(requests: u32, period: Duration) -> Self {
+        let policy = Policy::new(requests, period);
+        Self {
+            buckets: Arc::new(Buckets::new(&policy, MAX_CALLERS)),
+            policy,
+            identify: Arc::new(Caller::by_api_key),
+            advice: AdviceTexts::default(),
+        }
+    }
+
+    /// `requests` a second.
+    pub fn per_second(requests: u32) -> Self {
+        Self::new(requests, Duration::from_secs(1))
+    }
+
+    /// `requests` a minute.
+    pub fn per_minute(requests: u32) -> Self {
+        Self::new(requests, Duration::from_secs(60))
+    }
+
+    /// Tells callers apart by `name` in place of the API key. Only a digest of it is kept. Requests
+    /// for which it gives `None` share one quota.
+    ///
+    /// ```
+    /// # use tower_leeway::CallerQuotaLayer;
+    /// #[derive(Clone)]
+    /// struct Tenant(String);
+    ///
+    /// let quota = CallerQuotaLayer::per_minute(600)
+    ///     .caller(|request| Some(request.extensions.get::<Tenant>()?.0.clone()));
+    /// ```
+    pub fn caller<K: AsRef<[u8]>>(mut self, name: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Self {
+        self.identify = Arc::new(move |head| Ok(Caller::named(name(head).as_ref().map(K::as_ref))));
+        self
+    }
+
+    /// Also sends `x-ratelimit-limit-requests`, `x-ratelimit-remaining-requests` and
+    /// `x-ratelimit-reset-requests`, in OpenAI's form, and Azure's
+    /// `x-ratelimit-renewalperiod-requests`.
+    pub fn x_ratelimit_headers(mut self) -> Self {
+        self.policy.x_ratelimit = true;
+        self
+    }
+
+    /// How many callers are remembered; 262,144 by default. This starts the quotas afresh.
+    ///
+    /// A caller is forgotten only after a whole period without a request, when its bucket is full
+    /// anyway. While that makes no room, new callers get a 503.
+    pub fn max_callers(mut self, callers: usize) -> Self {
+        self.buckets = Arc::new(Buckets::new(&self.policy, callers));
+        self
+    }
+
+    /// Replaces the texts of the refusals.
+    pub fn advice(mut self, texts: AdviceTexts) -> Self {
+        self.advice = texts;
+        self
+    }
+
+    fn refuse(&self, refusal: &Refusal) -> Response<Body> {
+        events::caller_refused(refusal);
+        let advice = (self.advice).advise_with_cause(refusal.reason, refusal.wait, refusal.cause);
+        advice.to_response()
+    }
+}
+
+impl fmt::Debug for CallerQuotaLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CallerQuotaLayer").field("policy", &self.policy).finish_non_exhaustive()
+    }
+}
+
+impl<S> Layer<S> for CallerQuotaLayer {
+    type Service = CallerQuota<S>;
+
+    fn layer(&self, inner: S) -> CallerQuota<S> {
+        let layer = Arc::new(self.clone());
+        CallerQuota { inner, layer }
+    }
+}
+
+/// Gives each caller a quota. See the [module](self).
+#[derive(Clone, Debug)]
+pub struct CallerQuota<S> {
+    inner: S,
+    layer: Arc<CallerQuotaLayer>,
+}
+
+crate::step::inner_accessors!(CallerQuota);
+
+impl<S, B, R> Service<Request<B>> for CallerQuota<S>
+where
+    S: Service<Request<B>, Response = Response<R>>,
+    S::Future: Send + 'static,
+    S::Error: Send + 'static,
+    R: http_body::Body + Send + 'static,
+    R::Error: Into<BoxError>,
+{
+    type Response = Response<Body>;
+    type Error = S::Error;
+    type Future = ResponseFuture<S::Error>;
+
+    /// No request waits here, so the inner service's backpressure passes through.
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (layer, (head, body)) = (self.layer.clone(), request.into_parts());
+        let standing = (layer.identify)(&head).and_then(|caller| layer.buckets.charge(caller));
+        let refused = match standing {
+            Ok(standing @ Standing::Admitted { .. }) => {
+                let response = self.inner.call(Request::from_parts(head, body));
+                return ResponseFuture::new(async move {
+                    let mut response = response.await?.map(Body::new);
+                    layer.policy.describe(standing, response.headers_mut());
+                    Ok(response)
+                });
+            }
+            Ok(standing @ Standing::Empty { wait }) => {
+                let mut response = layer.refuse(&Refusal {
+                    wait: Some(wait),
+                    ..Refusal::new(Reason::RateLimited)
+                });
+                layer.policy.describe(standing, response.headers_mut());
+                response
+            }
+            Err(refusal) => layer.refuse(&refusal),
+        };
+        ResponseFuture::new(ready(Ok(refused)))
+    }
+}
