@@ -63,7 +63,10 @@ async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Result<Response, StatusCode> {
-    let key = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let key = request
+        .headers()
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok());
     let name = key.and_then(|key| customers.get(key.strip_prefix("Bearer ")?));
     let customer = Customer(name.ok_or(StatusCode::UNAUTHORIZED)?.clone());
     request.extensions_mut().insert(customer);
@@ -72,7 +75,9 @@ async fn authenticate(
 
 /// Every upstream call that the handler makes is charged to this request's own budget.
 async fn with_budget(request: Request, next: Next) -> Response {
-    Budget::calls(UPSTREAM_CALLS_PER_REQUEST).scope(next.run(request)).await
+    Budget::calls(UPSTREAM_CALLS_PER_REQUEST)
+        .scope(next.run(request))
+        .await
 }
 
 #[derive(Deserialize)]
@@ -80,17 +85,23 @@ struct Questions {
     questions: Vec<String>,
 }
 
-async fn ask(State(upstream): State<Upstream>, Json(Questions { questions }): Json<Questions>) -> Response {
+async fn ask(
+    State(upstream): State<Upstream>,
+    Json(Questions { questions }): Json<Questions>,
+) -> Response {
     if questions.len() > MAX_QUESTIONS {
         let complaint = format!("Ask at most {MAX_QUESTIONS} questions at once.");
         return (StatusCode::BAD_REQUEST, complaint).into_response();
     }
-    let answers = questions.iter().map(|question| answer(upstream.clone(), question));
+    let answers = questions
+        .iter()
+        .map(|question| answer(upstream.clone(), question));
     Json(join_all(answers).await).into_response()
 }
 
 async fn answer(upstream: Upstream, question: &str) -> Value {
-    let prompt = json!({"model": "gpt-4o-mini", "messages": [{"role": "user", "content": question}]});
+    let prompt =
+        json!({"model": "gpt-4o-mini", "messages": [{"role": "user", "content": question}]});
     // A path alone goes to the provider, with the provider's key.
     let request = Request::post("/chat/completions")
         .header(CONTENT_TYPE, "application/json")
@@ -108,7 +119,10 @@ async fn answer(upstream: Upstream, question: &str) -> Value {
 }
 
 async fn metrics(State(monitor): State<Monitor>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, PROMETHEUS_CONTENT_TYPE)], prometheus([("llm", &monitor)]))
+    (
+        [(CONTENT_TYPE, PROMETHEUS_CONTENT_TYPE)],
+        prometheus([("llm", &monitor)]),
+    )
 }
 
 #[cfg(doctest)]

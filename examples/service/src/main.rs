@@ -10,8 +10,12 @@ use tower_leeway::Provider;
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-    let port = std::env::args().nth(1).map_or(Ok(3000), |port| port.parse());
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .init();
+    let port = std::env::args()
+        .nth(1)
+        .map_or(Ok(3000), |port| port.parse());
     let port = port.map_err(|_| "the only argument is a port, such as 3000")?;
 
     let simulated = leeway_testkit::Provider::openai()
@@ -19,11 +23,20 @@ async fn main() -> Result<(), BoxError> {
         .quota(Quota::per_minute(20))
         .latency(Duration::from_millis(200))
         .serve();
-    let provider = Provider::new("simulated", format!("{}/v1", simulated.url())).bearer("upstream-key");
+    let provider =
+        Provider::new("simulated", format!("{}/v1", simulated.url())).bearer("upstream-key");
     let customers = [("key-1", "first"), ("key-2", "second")];
-    let app = service::app(provider, customers.map(|(key, name)| (key.into(), name.into())).into())?;
+    let app = service::app(
+        provider,
+        customers
+            .map(|(key, name)| (key.into(), name.into()))
+            .into(),
+    )?;
 
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
-    println!("Listening on http://{}. The keys are key-1 and key-2.", listener.local_addr()?);
+    println!(
+        "Listening on http://{}. The keys are key-1 and key-2.",
+        listener.local_addr()?
+    );
     Ok(axum::serve(listener, app).await?)
 }

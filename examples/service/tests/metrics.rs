@@ -30,12 +30,19 @@ fn series(page: &str) -> BTreeMap<Vec<String>, String> {
 #[tokio::test(start_paused = true)]
 async fn the_facade_has_the_same_series_and_its_gauges_follow_an_idle_quota() {
     let bounds = Histogram::BOUNDS.split_last().unwrap().1;
-    let recorder = PrometheusBuilder::new().set_buckets(bounds).unwrap().build_recorder();
+    let recorder = PrometheusBuilder::new()
+        .set_buckets(bounds)
+        .unwrap()
+        .build_recorder();
     let _installed = metrics::set_default_local_recorder(&recorder);
 
     let monitor = Monitor::with_metrics("llm");
-    let upstream = Provider::openai().quota(Quota::per_minute(6)).script([503, 400]);
-    let client = LeewayLayer::new(Profile::Llm).monitor(monitor.clone()).layer(upstream);
+    let upstream = Provider::openai()
+        .quota(Quota::per_minute(6))
+        .script([503, 400]);
+    let client = LeewayLayer::new(Profile::Llm)
+        .monitor(monitor.clone())
+        .layer(upstream);
     for _ in 0..8 {
         let request = Request::post("http://a.test/v1/chat/completions");
         let request = request.body(Body::from(r#"{"model":"m","messages":[]}"#));
@@ -46,6 +53,8 @@ async fn the_facade_has_the_same_series_and_its_gauges_follow_an_idle_quota() {
     let page = recorder.handle().render();
     assert_eq!(series(&page), series(&prometheus([("llm", &monitor)])));
     assert!(page.contains(r#"leeway_calls_total{route="llm",provider="a.test"} 8"#));
-    let remaining = page.lines().find(|line| line.starts_with("leeway_quota_remaining"));
+    let remaining = page
+        .lines()
+        .find(|line| line.starts_with("leeway_quota_remaining"));
     assert!(remaining.unwrap().ends_with(" 6"));
 }

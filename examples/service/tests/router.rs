@@ -13,21 +13,32 @@ use tokio::sync::Semaphore;
 use tower::ServiceExt;
 use tower_leeway::failover::BreakerPolicy;
 use tower_leeway::{
-    Body, Budget, BudgetLayer, CallerQuotaLayer, ClassifiedRetryLayer, ConcurrencyLimitLayer, DedupeCacheLayer,
-    HttpClient, LeewayLayer, Monitor, Profile, ProviderFailoverLayer, RateHeaderLayer,
+    Body, Budget, BudgetLayer, CallerQuotaLayer, ClassifiedRetryLayer, ConcurrencyLimitLayer,
+    DedupeCacheLayer, HttpClient, LeewayLayer, Monitor, Profile, ProviderFailoverLayer,
+    RateHeaderLayer,
 };
 
 /// Two routes that give this answer, and a count of the requests that reach them.
-fn routes(status: u16, headers: &'static [(&'static str, &'static str)]) -> (Router, Arc<AtomicUsize>) {
+fn routes(
+    status: u16,
+    headers: &'static [(&'static str, &'static str)],
+) -> (Router, Arc<AtomicUsize>) {
     let reached = Arc::new(AtomicUsize::new(0));
     let counter = reached.clone();
     let handler = any(move || {
         counter.fetch_add(1, SeqCst);
         let head = Response::builder().status(status);
-        let head = headers.iter().fold(head, |head, (name, value)| head.header(*name, *value));
+        let head = headers
+            .iter()
+            .fold(head, |head, (name, value)| head.header(*name, *value));
         async { head.body(String::from("hello")).unwrap() }
     });
-    (Router::new().route("/a", handler.clone()).route("/b", handler), reached)
+    (
+        Router::new()
+            .route("/a", handler.clone())
+            .route("/b", handler),
+        reached,
+    )
 }
 
 async fn serve(router: Router) -> String {
@@ -40,7 +51,10 @@ async fn serve(router: Router) -> String {
 /// One request, on a connection of its own.
 async fn status(client: &HttpClient, url: &str, path: &str) -> u16 {
     let request = Request::get(format!("{url}{path}")).header("connection", "close");
-    let response = client.clone().oneshot(request.body(Body::empty()).unwrap()).await;
+    let response = client
+        .clone()
+        .oneshot(request.body(Body::empty()).unwrap())
+        .await;
     response.unwrap().status().as_u16()
 }
 
@@ -55,7 +69,10 @@ async fn statuses(router: Router, paths: &[&str]) -> Vec<u16> {
 #[tokio::test]
 async fn the_caller_quota_is_one() {
     let router = routes(200, &[]).0.layer(CallerQuotaLayer::per_minute(2));
-    assert_eq!(statuses(router, &["/a", "/b", "/a", "/b"]).await, [200, 200, 429, 429]);
+    assert_eq!(
+        statuses(router, &["/a", "/b", "/a", "/b"]).await,
+        [200, 200, 429, 429]
+    );
 }
 
 #[tokio::test]
@@ -70,21 +87,29 @@ async fn the_cache_is_one() {
 async fn the_retry_allowance_is_one() {
     let (router, reached) = routes(500, &[]);
     // One retry for every two calls, which neither route would earn alone.
-    let retry = ClassifiedRetryLayer::new().allowance(50, 0).backoff(Duration::ZERO, Duration::ZERO);
-    assert_eq!(statuses(router.layer(retry), &["/a", "/b"]).await, [500, 500]);
+    let retry = ClassifiedRetryLayer::new()
+        .allowance(50, 0)
+        .backoff(Duration::ZERO, Duration::ZERO);
+    assert_eq!(
+        statuses(router.layer(retry), &["/a", "/b"]).await,
+        [500, 500]
+    );
     assert_eq!(reached.load(SeqCst), 3);
 }
 
 #[tokio::test]
 async fn the_breaker_is_one() {
-    let breaker = ProviderFailoverLayer::per_origin().breaker(BreakerPolicy::new().failures_in_a_row(2));
+    let breaker =
+        ProviderFailoverLayer::per_origin().breaker(BreakerPolicy::new().failures_in_a_row(2));
     let router = routes(500, &[]).0.layer(breaker.fail_fast(true));
     assert_eq!(statuses(router, &["/a", "/b", "/a"]).await, [500, 500, 503]);
 }
 
 #[tokio::test]
 async fn the_budget_is_one() {
-    let router = routes(200, &[]).0.layer(BudgetLayer::new().overall(Budget::calls(2)));
+    let router = routes(200, &[])
+        .0
+        .layer(BudgetLayer::new().overall(Budget::calls(2)));
     assert_eq!(statuses(router, &["/a", "/b", "/a"]).await, [200, 200, 429]);
 }
 
@@ -104,7 +129,11 @@ async fn the_concurrency_limit_is_one() {
     let signals = (entered.clone(), release.clone());
     let slow = any(move || async move {
         signals.0.add_permits(1);
-        signals.1.acquire().await.map_or(StatusCode::GONE, |_| StatusCode::OK)
+        signals
+            .1
+            .acquire()
+            .await
+            .map_or(StatusCode::GONE, |_| StatusCode::OK)
     });
     let router = routes(200, &[]).0.route("/slow", slow);
     let url = serve(router.layer(ConcurrencyLimitLayer::new(1).fail_fast(true))).await;
@@ -115,17 +144,29 @@ async fn the_concurrency_limit_is_one() {
         release.add_permits(1);
         others
     };
-    assert_eq!(tokio::join!(status(&client, &url, "/slow"), meanwhile), (200, vec![503, 503]));
+    assert_eq!(
+        tokio::join!(status(&client, &url, "/slow"), meanwhile),
+        (200, vec![503, 503])
+    );
 }
 
 #[tokio::test]
 async fn the_ready_made_stack_is_one() {
     let monitor = Monitor::new();
-    let stack = LeewayLayer::new(Profile::Generic).fail_fast(true).monitor(monitor.clone());
+    let stack = LeewayLayer::new(Profile::Generic)
+        .fail_fast(true)
+        .monitor(monitor.clone());
     let router = routes(200, LAST_OF_THE_HOUR).0.layer(stack);
     assert_eq!(statuses(router, &["/a", "/b", "/a"]).await, [200, 429, 429]);
     let snapshot = monitor.snapshot();
-    assert_eq!((snapshot.total.calls, snapshot.quotas.len(), snapshot.breakers.len()), (3, 1, 1));
+    assert_eq!(
+        (
+            snapshot.total.calls,
+            snapshot.quotas.len(),
+            snapshot.breakers.len()
+        ),
+        (3, 1, 1)
+    );
 }
 
 #[tokio::test]
@@ -141,7 +182,11 @@ async fn layers_added_one_by_one_make_one_call_and_leave_its_body_whole() {
         .layer(DedupeCacheLayer::new().monitor(monitor.clone()))
         .layer(CallerQuotaLayer::per_minute(60));
     let request = Request::post(serve(router).await + "/echo").body(Body::from("ping"));
-    let response = HttpClient::new().unwrap().oneshot(request.unwrap()).await.unwrap();
+    let response = HttpClient::new()
+        .unwrap()
+        .oneshot(request.unwrap())
+        .await
+        .unwrap();
     let body = axum::body::to_bytes(axum::body::Body::new(response.into_body()), 100);
     assert_eq!(body.await.unwrap(), "ping");
     let total = monitor.snapshot().total;

@@ -9,8 +9,10 @@ use tower::ServiceExt;
 
 fn start(upstream: &Provider) -> (Router, Server) {
     let server = upstream.serve();
-    let provider = tower_leeway::Provider::new("simulated", format!("{}/v1", server.url())).bearer("upstream-key");
-    let customers = [("a1", "a"), ("a2", "a"), ("b1", "b")].map(|(key, name)| (key.into(), name.into()));
+    let provider = tower_leeway::Provider::new("simulated", format!("{}/v1", server.url()))
+        .bearer("upstream-key");
+    let customers =
+        [("a1", "a"), ("a2", "a"), ("b1", "b")].map(|(key, name)| (key.into(), name.into()));
     (service::app(provider, customers.into()).unwrap(), server)
 }
 
@@ -54,7 +56,10 @@ async fn each_customer_has_one_quota_over_all_of_its_keys() {
 async fn an_upstream_rejection_shows_in_the_metrics_and_not_to_the_caller() {
     let upstream = Provider::openai().script([Reply::status(429).header("retry-after-ms", 1)]);
     let (app, _server) = start(&upstream);
-    assert_eq!(text(ask(&app, "a1", &["hello"]).await).await, r#"[{"answer":"hello"}]"#);
+    assert_eq!(
+        text(ask(&app, "a1", &["hello"]).await).await,
+        r#"[{"answer":"hello"}]"#
+    );
 
     let scrape = app.oneshot(Request::get("/metrics").body(Body::empty()).unwrap());
     let page = text(scrape.await.unwrap()).await;

@@ -64,7 +64,11 @@ pub(crate) fn breaker_closed(provider: &str, reason: &'static str) {
 /// A caller over its quota is the serving layer's ordinary work. A full table of callers is not.
 #[cfg(feature = "serving")]
 pub(crate) fn caller_refused(refusal: &crate::step::Refusal) {
-    let (reason, detail, wait_ms) = (refusal.reason.as_str(), refusal.cause, refusal.wait.map(millis));
+    let (reason, detail, wait_ms) = (
+        refusal.reason.as_str(),
+        refusal.cause,
+        refusal.wait.map(millis),
+    );
     if refusal.reason == Reason::Overloaded {
         warn!(target: TARGET, reason, detail, "caller refused");
     } else {

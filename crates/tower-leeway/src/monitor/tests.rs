@@ -8,8 +8,8 @@ use crate::advice::Reason;
 use crate::failover::{BreakerPolicy, BreakerState};
 use crate::testing::{Client, RequestExt, chat, get, ms, secs, text};
 use crate::{
-    Budget, BudgetLayer, CallOptions, ClassifiedRetryLayer, ConcurrencyLimitLayer, LeewayLayer, Money, Price, Profile,
-    Provider, ProviderFailoverLayer, RateHeaderLayer,
+    Budget, BudgetLayer, CallOptions, ClassifiedRetryLayer, ConcurrencyLimitLayer, LeewayLayer,
+    Money, Price, Profile, Provider, ProviderFailoverLayer, RateHeaderLayer,
 };
 
 fn stack(monitor: &Monitor) -> LeewayLayer {
@@ -35,7 +35,9 @@ fn priced() -> BudgetLayer {
 async fn a_retried_call_is_one_call_of_several_attempts() {
     let monitor = Monitor::new();
     let limited = Reply::status(429).header("retry-after", 3);
-    let upstream = Upstream::openai().script([Reply::status(503), limited]).latency(ms(100));
+    let upstream = Upstream::openai()
+        .script([Reply::status(503), limited])
+        .latency(ms(100));
     let (response, took) = stack(&monitor).layer(upstream).timed(chat(json!({}))).await;
 
     let snapshot = monitor.snapshot();
@@ -52,15 +54,29 @@ async fn a_retried_call_is_one_call_of_several_attempts() {
 #[tokio::test(start_paused = true)]
 async fn failures_are_counted_by_reason() {
     let monitor = Monitor::new();
-    let client = stack(&monitor).max_attempts(1).layer(Upstream::openai().script([Reply::status(401), Reply::reset()]));
+    let client = stack(&monitor)
+        .max_attempts(1)
+        .layer(Upstream::openai().script([Reply::status(401), Reply::reset()]));
     client.send(chat(json!({}))).await;
     client.try_send(chat(json!({}))).await.unwrap_err();
-    client.send(chat(json!({})).with(CallOptions::new().budget(Budget::calls(0)))).await;
+    client
+        .send(chat(json!({})).with(CallOptions::new().budget(Budget::calls(0))))
+        .await;
 
     let total = monitor.snapshot().total;
-    assert_eq!((total.calls, total.failures, total.refusals, total.attempts), (3, 3, 1, 2));
-    let reasons = [Reason::Unauthorized, Reason::ProviderDown, Reason::BudgetSpent];
-    assert_eq!(total.failure_reasons, reasons.map(|reason| (reason, 1)).into());
+    assert_eq!(
+        (total.calls, total.failures, total.refusals, total.attempts),
+        (3, 3, 1, 2)
+    );
+    let reasons = [
+        Reason::Unauthorized,
+        Reason::ProviderDown,
+        Reason::BudgetSpent,
+    ];
+    assert_eq!(
+        total.failure_reasons,
+        reasons.map(|reason| (reason, 1)).into()
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -76,8 +92,14 @@ async fn each_provider_has_its_own_figures_and_breaker() {
 
     let snapshot = monitor.snapshot();
     let (a, b) = (&snapshot.providers["a"], &snapshot.providers["b"]);
-    assert_eq!((a.calls, a.attempts, a.provider_errors, a.breaker_trips), (0, 2, 2, 1));
-    assert_eq!((b.successes, b.attempts, b.retries, b.failovers), (3, 3, 2, 3));
+    assert_eq!(
+        (a.calls, a.attempts, a.provider_errors, a.breaker_trips),
+        (0, 2, 2, 1)
+    );
+    assert_eq!(
+        (b.successes, b.attempts, b.retries, b.failovers),
+        (3, 3, 2, 3)
+    );
     let states = Vec::from_iter(snapshot.breakers.iter().map(|breaker| breaker.state));
     assert_eq!(states, [BreakerState::Open, BreakerState::Closed]);
 }
@@ -87,29 +109,52 @@ async fn each_provider_has_its_own_figures_and_breaker() {
 async fn cached_and_shared_replies_cost_nothing() {
     let monitor = Monitor::new();
     let budget = BudgetLayer::new().default_price(Price::per_call(Money::from_cents(1)));
-    let stack = LeewayLayer::new(Profile::Search).budget(budget).monitor(monitor.clone());
+    let stack = LeewayLayer::new(Profile::Search)
+        .budget(budget)
+        .monitor(monitor.clone());
     let client = stack.layer(Upstream::silent().latency(ms(50)));
-    client.send_all((0..3).map(|_| get("http://a.test/?q=1"))).await;
+    client
+        .send_all((0..3).map(|_| get("http://a.test/?q=1")))
+        .await;
     client.send(get("http://a.test/?q=1")).await;
 
     let total = monitor.snapshot().total;
-    assert_eq!((total.successes, total.attempts, total.shared_replies, total.cache_hits), (4, 1, 2, 1));
+    assert_eq!(
+        (
+            total.successes,
+            total.attempts,
+            total.shared_replies,
+            total.cache_hits
+        ),
+        (4, 1, 2, 1)
+    );
     assert_eq!(total.cost(), Money::from_cents(1));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_is_settled_when_its_body_ends() {
     let monitor = Monitor::new();
-    let client = stack(&monitor).budget(priced()).layer(Upstream::openai().event_interval(ms(10)));
+    let client = stack(&monitor)
+        .budget(priced())
+        .layer(Upstream::openai().event_interval(ms(10)));
     let streamed = json!({"stream": true, "stream_options": {"include_usage": true}});
     let response = client.send(chat(streamed)).await;
-    let (report, before) = (crate::testing::report(&response).clone(), monitor.snapshot().total);
+    let (report, before) = (
+        crate::testing::report(&response).clone(),
+        monitor.snapshot().total,
+    );
     assert_eq!((before.successes, before.output_tokens), (1, 0));
 
     text(response).await;
-    let (usage, after) = (report.attempts()[0].usage().unwrap(), monitor.snapshot().total);
+    let (usage, after) = (
+        report.attempts()[0].usage().unwrap(),
+        monitor.snapshot().total,
+    );
     assert!(usage.output > 0);
-    assert_eq!((after.calls, after.input_tokens, after.output_tokens), (1, usage.input, usage.output));
+    assert_eq!(
+        (after.calls, after.input_tokens, after.output_tokens),
+        (1, usage.input, usage.output)
+    );
     assert_eq!(after.cost(), Money::from_micros(usage.total()));
 }
 
@@ -120,10 +165,15 @@ async fn a_cancelled_call_is_counted_and_not_held_against_the_provider() {
         .layer(ClassifiedRetryLayer::new())
         .layer(ConcurrencyLimitLayer::new(1).monitor(monitor.clone()))
         .service(Upstream::silent().script([Reply::status(503), Reply::hang()]));
-    timeout(secs(5), client.send(get("http://a.test/"))).await.unwrap_err();
+    timeout(secs(5), client.send(get("http://a.test/")))
+        .await
+        .unwrap_err();
 
     let total = monitor.snapshot().total;
-    assert_eq!((total.calls, total.cancellations, total.failures), (1, 1, 0));
+    assert_eq!(
+        (total.calls, total.cancellations, total.failures),
+        (1, 1, 0)
+    );
     assert_eq!((total.attempts, total.provider_errors), (2, 1));
 }
 
@@ -133,10 +183,17 @@ async fn any_one_of_the_layers_stacked_by_hand_may_have_the_monitor() {
         let monitor = Monitor::new();
         macro_rules! at {
             ($place:literal, $layer:expr) => {
-                if holder == $place { $layer.monitor(monitor.clone()) } else { $layer }
+                if holder == $place {
+                    $layer.monitor(monitor.clone())
+                } else {
+                    $layer
+                }
             };
         }
-        let upstreams = network(&Upstream::openai().always(500), &Upstream::openai().quota(Quota::per_minute(60)));
+        let upstreams = network(
+            &Upstream::openai().always(500),
+            &Upstream::openai().quota(Quota::per_minute(60)),
+        );
         let client = ServiceBuilder::new()
             .layer(at!(0, ClassifiedRetryLayer::new().profile(Profile::Llm)))
             .layer(at!(1, two_providers()))
@@ -146,14 +203,25 @@ async fn any_one_of_the_layers_stacked_by_hand_may_have_the_monitor() {
         client.send_all((0..2).map(|_| chat(json!({})))).await;
 
         let snapshot = monitor.snapshot();
-        assert_eq!((snapshot.total.calls, snapshot.total.attempts), (2, 4), "layer {holder}");
-        assert_eq!((snapshot.breakers.len(), snapshot.quotas.len()), (2, 2), "layer {holder}");
+        assert_eq!(
+            (snapshot.total.calls, snapshot.total.attempts),
+            (2, 4),
+            "layer {holder}"
+        );
+        assert_eq!(
+            (snapshot.breakers.len(), snapshot.quotas.len()),
+            (2, 2),
+            "layer {holder}"
+        );
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn quotas_are_shown_as_they_stand_for_as_long_as_the_layer_lives() {
-    let (monitor, upstream) = (Monitor::new(), Upstream::openai().quota(Quota::per_minute(60)));
+    let (monitor, upstream) = (
+        Monitor::new(),
+        Upstream::openai().quota(Quota::per_minute(60)),
+    );
     let stack = stack(&monitor);
     for _ in 0..30 {
         stack.layer(upstream.clone()).send(chat(json!({}))).await;
@@ -173,8 +241,13 @@ async fn quotas_are_shown_as_they_stand_for_as_long_as_the_layer_lives() {
 #[tokio::test(start_paused = true)]
 async fn a_snapshot_survives_json() {
     let monitor = Monitor::new();
-    let upstream = Upstream::openai().quota(Quota::per_minute(60)).script([400]);
-    stack(&monitor).layer(upstream).send_all((0..2).map(|_| chat(json!({})))).await;
+    let upstream = Upstream::openai()
+        .quota(Quota::per_minute(60))
+        .script([400]);
+    stack(&monitor)
+        .layer(upstream)
+        .send_all((0..2).map(|_| chat(json!({}))))
+        .await;
     let snapshot = monitor.snapshot();
     let json = serde_json::to_value(&snapshot).unwrap();
     assert_eq!(json["total"]["failure_reasons"], json!({"bad_request": 1}));
@@ -187,11 +260,16 @@ async fn hosts_and_models_from_callers_cannot_grow_the_labels_without_end() {
     let client = stack(&monitor).layer(Upstream::openai().quota(Quota::per_minute(100_000)));
     for number in 0..1100 {
         let mut request = chat(json!({"model": format!("m{number}")}));
-        *request.uri_mut() = format!("http://h{number}.test/v1/chat/completions").parse().unwrap();
+        *request.uri_mut() = format!("http://h{number}.test/v1/chat/completions")
+            .parse()
+            .unwrap();
         client.send(request).await;
     }
     let snapshot = monitor.snapshot();
-    assert_eq!((snapshot.providers.len(), snapshot.total.calls), (257, 1100));
+    assert_eq!(
+        (snapshot.providers.len(), snapshot.total.calls),
+        (257, 1100)
+    );
     assert_eq!(snapshot.providers["other"].calls, 1100 - 256);
 
     #[cfg(feature = "prometheus")]
@@ -205,7 +283,10 @@ async fn hosts_and_models_from_callers_cannot_grow_the_labels_without_end() {
 #[tokio::test(start_paused = true)]
 async fn prometheus_text_lists_each_metric_once_for_all_routes() {
     let (one, two) = (Monitor::new(), Monitor::new());
-    let upstream = Upstream::openai().quota(Quota::per_minute(60)).per_credential().latency(ms(200));
+    let upstream = Upstream::openai()
+        .quota(Quota::per_minute(60))
+        .per_credential()
+        .latency(ms(200));
     let client = stack(&one).layer(upstream.clone());
     for key in ["k1", "k1", "k2"] {
         client.send(chat(json!({})).header("x-api-key", key)).await;

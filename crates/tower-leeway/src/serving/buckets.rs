@@ -25,9 +25,13 @@ pub(super) struct Buckets {
 /// Where a caller stands after a request.
 #[derive(Clone, Copy)]
 pub(super) enum Standing {
-    Admitted { remaining: u32 },
+    Admitted {
+        remaining: u32,
+    },
     /// The next request fits after `wait`.
-    Empty { wait: Duration },
+    Empty {
+        wait: Duration,
+    },
 }
 
 impl Buckets {
@@ -44,7 +48,10 @@ impl Buckets {
         let now = Instant::now();
         let full = || Bucket::new(self.quota, InMemoryState::default(), TokioClock(now));
         let Some(bucket) = self.callers.get_or_insert(caller, now, full) else {
-            return Err(Refusal::because(Reason::Overloaded, "Too many callers are active."));
+            return Err(Refusal::because(
+                Reason::Overloaded,
+                "Too many callers are active.",
+            ));
         };
         Ok(match bucket.check() {
             Ok(state) => Standing::Admitted {

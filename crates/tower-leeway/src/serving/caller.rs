@@ -20,12 +20,17 @@ impl Caller {
     }
 
     pub(super) fn by_api_key(head: &Parts) -> Result<Self, Refusal> {
-        let values = KEY_HEADERS.iter().flat_map(|name| head.headers.get_all(*name));
+        let values = KEY_HEADERS
+            .iter()
+            .flat_map(|name| head.headers.get_all(*name));
         let mut keys = values.filter_map(key_in);
         let key = keys.next();
         // Which of two keys the service goes by is unknown, and the other could be made up.
         if keys.any(|other| Some(other) != key) {
-            return Err(Refusal::because(Reason::BadRequest, "It has more than one API key."));
+            return Err(Refusal::because(
+                Reason::BadRequest,
+                "It has more than one API key.",
+            ));
         }
         Ok(Self::named(key))
     }

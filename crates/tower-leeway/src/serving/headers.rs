@@ -36,7 +36,8 @@ impl Policy {
         let requests = NonZeroU32::new(requests).expect("a quota must allow a request");
         assert!(!period.is_zero(), "a quota's period must be above zero");
         let period = period.min(LONGEST_PERIOD);
-        let name = format!("\"{requests}-per-{}\"", humantime::format_duration(period)).replace(' ', "");
+        let name =
+            format!("\"{requests}-per-{}\"", humantime::format_duration(period)).replace(' ', "");
         let window = (period.subsec_nanos() == 0).then_some(period.as_secs());
         // The last parameter tells our own client that the refill is steady. Others ignore it.
         let terms = match window {

@@ -102,7 +102,10 @@ impl CallerQuotaLayer {
     /// let quota = CallerQuotaLayer::per_minute(600)
     ///     .caller(|request| Some(request.extensions.get::<Tenant>()?.0.clone()));
     /// ```
-    pub fn caller<K: AsRef<[u8]>>(mut self, name: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Self {
+    pub fn caller<K: AsRef<[u8]>>(
+        mut self,
+        name: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static,
+    ) -> Self {
         self.identify = Arc::new(move |head| Ok(Caller::named(name(head).as_ref().map(K::as_ref))));
         self
     }
@@ -139,7 +142,9 @@ impl CallerQuotaLayer {
 
 impl fmt::Debug for CallerQuotaLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CallerQuotaLayer").field("policy", &self.policy).finish_non_exhaustive()
+        f.debug_struct("CallerQuotaLayer")
+            .field("policy", &self.policy)
+            .finish_non_exhaustive()
     }
 }
 

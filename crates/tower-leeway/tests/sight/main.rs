@@ -33,8 +33,14 @@ impl io::Write for ThisThread {
 fn start_logging() {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
-        let format = tracing_subscriber::fmt().with_max_level(Level::TRACE).with_ansi(false);
-        format.without_time().with_span_events(FmtSpan::CLOSE).with_writer(|| ThisThread).init();
+        let format = tracing_subscriber::fmt()
+            .with_max_level(Level::TRACE)
+            .with_ansi(false);
+        format
+            .without_time()
+            .with_span_events(FmtSpan::CLOSE)
+            .with_writer(|| ThisThread)
+            .init();
     });
     take_log();
 }

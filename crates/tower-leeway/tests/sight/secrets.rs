@@ -9,8 +9,9 @@ use serde_json::json;
 use tower::{Layer, Service, service_fn};
 use tower_leeway::failover::BreakerPolicy;
 use tower_leeway::{
-    Body, Budget, BudgetLayer, BudgetLimits, ClassifiedRetryLayer, ConcurrencyLimitLayer, LeewayLayer, Monitor,
-    Profile, Provider, ProviderFailoverLayer, RateHeaderLayer, Report, tool_result,
+    Body, Budget, BudgetLayer, BudgetLimits, ClassifiedRetryLayer, ConcurrencyLimitLayer,
+    LeewayLayer, Monitor, Profile, Provider, ProviderFailoverLayer, RateHeaderLayer, Report,
+    tool_result,
 };
 
 use crate::{chat, network, start_logging, take_log};
@@ -36,14 +37,20 @@ impl Shown {
         if let Ok(response) = &outcome {
             let report = Report::of(response).unwrap();
             self.add((report, report.advice(), response.body()));
-            self.add(Vec::from_iter(report.attempts().iter().map(ToString::to_string)));
+            self.add(Vec::from_iter(
+                report.attempts().iter().map(ToString::to_string),
+            ));
         }
         self.add(tool_result(outcome, "fallback").await);
     }
 
     fn monitor(&mut self, monitor: &Monitor) {
         let snapshot = monitor.snapshot();
-        self.add((monitor, &snapshot, serde_json::to_string(&snapshot).unwrap()));
+        self.add((
+            monitor,
+            &snapshot,
+            serde_json::to_string(&snapshot).unwrap(),
+        ));
         #[cfg(feature = "prometheus")]
         self.add(tower_leeway::monitor::prometheus([("route", monitor)]));
     }
@@ -63,8 +70,18 @@ impl Shown {
 }
 
 fn planted(base: &str, stream: bool) -> Request<Body> {
-    let mut request = chat(&format!("{base}/chat/completions?key={SECRET}&odd={SECRET}"), stream);
-    for name in ["authorization", "x-api-key", "cookie", "x-zebra", "x-run-id", "idempotency-key"] {
+    let mut request = chat(
+        &format!("{base}/chat/completions?key={SECRET}&odd={SECRET}"),
+        stream,
+    );
+    for name in [
+        "authorization",
+        "x-api-key",
+        "cookie",
+        "x-zebra",
+        "x-run-id",
+        "idempotency-key",
+    ] {
         request.headers_mut().insert(name, SECRET.parse().unwrap());
     }
     request
@@ -81,11 +98,21 @@ fn provider(name: &str) -> Provider {
 
 /// Every kind of failure, each of which echoes the key, and then success.
 fn echoing() -> Upstream {
-    let error = json!({"error": {"message": format!("Bad key {SECRET}"), "type": SECRET, "code": SECRET}});
-    let reply = |status| Reply::status(status).header("x-echo", SECRET).json(error.clone());
+    let error =
+        json!({"error": {"message": format!("Bad key {SECRET}"), "type": SECRET, "code": SECRET}});
+    let reply = |status| {
+        Reply::status(status)
+            .header("x-echo", SECRET)
+            .json(error.clone())
+    };
     let in_stream = Reply::events().named_event(Default::default(), "error", &error);
-    let script = [400, 429, 500, 500, 200, 403, 401].map(reply).into_iter().chain([in_stream, Reply::reset()]);
-    Upstream::openai().quota(Quota::per_minute(600)).script(script)
+    let script = [400, 429, 500, 500, 200, 403, 401]
+        .map(reply)
+        .into_iter()
+        .chain([in_stream, Reply::reset()]);
+    Upstream::openai()
+        .quota(Quota::per_minute(600))
+        .script(script)
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,7 +123,10 @@ async fn no_secret_shows_whatever_becomes_of_a_call() {
     shown.add(&providers);
     let failover = ProviderFailoverLayer::new(providers).unwrap();
     let failover = failover.breaker(BreakerPolicy::new().failures_in_a_row(2));
-    let (rate, budget) = (RateHeaderLayer::new(), BudgetLayer::new().per_run(BudgetLimits::new().calls(100)));
+    let (rate, budget) = (
+        RateHeaderLayer::new(),
+        BudgetLayer::new().per_run(BudgetLimits::new().calls(100)),
+    );
     let stack = LeewayLayer::new(Profile::Llm)
         .failover(failover.clone())
         .rate(rate.clone())
@@ -112,10 +142,23 @@ async fn no_secret_shows_whatever_becomes_of_a_call() {
         }
         tokio::time::advance(std::time::Duration::from_secs(400)).await;
     }
-    Budget::calls(0).scope(shown.call(&client, planted(&unrouted, false))).await;
+    Budget::calls(0)
+        .scope(shown.call(&client, planted(&unrouted, false)))
+        .await;
 
-    shown.add((&stack, &failover, failover.health(), &rate, rate.handle(), rate.handle().quotas()));
-    shown.add((&budget, budget.run_budget(SECRET), ConcurrencyLimitLayer::new(1).layer(stack.layer(()))));
+    shown.add((
+        &stack,
+        &failover,
+        failover.health(),
+        &rate,
+        rate.handle(),
+        rate.handle().quotas(),
+    ));
+    shown.add((
+        &budget,
+        budget.run_budget(SECRET),
+        ConcurrencyLimitLayer::new(1).layer(stack.layer(())),
+    ));
     shown.monitor(&monitor);
     shown.assert_clean(&[
         "url.full=http://c.test/REDACTED/chat/completions",
@@ -135,9 +178,18 @@ async fn the_text_of_an_inner_error_is_never_repeated() {
     let telltale = service_fn(|request: Request<Body>| async move {
         Err::<Response<Body>, _>(io::Error::other(format!("cannot reach {}", request.uri())))
     });
-    let retry = ClassifiedRetryLayer::new().profile(Profile::Llm).monitor(monitor.clone());
-    shown.call(&retry.layer(telltale), planted("http://a.test", false)).await;
-    shown.call(&retry.answer_errors().layer(telltale), planted("http://a.test", false)).await;
+    let retry = ClassifiedRetryLayer::new()
+        .profile(Profile::Llm)
+        .monitor(monitor.clone());
+    shown
+        .call(&retry.layer(telltale), planted("http://a.test", false))
+        .await;
+    shown
+        .call(
+            &retry.answer_errors().layer(telltale),
+            planted("http://a.test", false),
+        )
+        .await;
     shown.monitor(&monitor);
     shown.assert_clean(&[r#"error.type="transport""#, "call failed"]);
 }
@@ -164,7 +216,10 @@ fn a_provider_that_is_unusable_is_named_without_its_key() {
 async fn a_cache_shows_nothing_of_what_it_holds() {
     start_logging();
     let (mut shown, cache) = (Shown::default(), tower_leeway::DedupeCacheLayer::new());
-    let client = cache.clone().profile(Profile::Search).layer(Upstream::openai());
+    let client = cache
+        .clone()
+        .profile(Profile::Search)
+        .layer(Upstream::openai());
     for _ in 0..2 {
         shown.call(&client, planted("http://a.test", false)).await;
     }
@@ -179,9 +234,18 @@ async fn a_callers_key_is_not_shown_to_anyone() {
     let mut shown = Shown::default();
     let quota = tower_leeway::CallerQuotaLayer::per_minute(1).x_ratelimit_headers();
     for _ in 0..2 {
-        let response = quota.layer(Upstream::openai()).call(planted("", false)).await.unwrap();
+        let response = quota
+            .layer(Upstream::openai())
+            .call(planted("", false))
+            .await
+            .unwrap();
         shown.add(response.headers());
-        shown.add(http_body_util::BodyExt::collect(response).await.unwrap().to_bytes());
+        shown.add(
+            http_body_util::BodyExt::collect(response)
+                .await
+                .unwrap()
+                .to_bytes(),
+        );
     }
     shown.add(quota.layer(()));
     shown.assert_clean(&["caller refused", "rate_limited"]);
@@ -194,7 +258,9 @@ async fn a_failed_search_shows_no_key() {
 
     start_logging();
     let mut shown = Shown::default();
-    let provider = Engine::Brave.provider(SECRET).base_url("http://127.0.0.1:1");
+    let provider = Engine::Brave
+        .provider(SECRET)
+        .base_url("http://127.0.0.1:1");
     let client = SearchClient::new(search::stack([provider]).unwrap().layer(echoing()));
     let error = client.search(&Query::new("anything")).await.unwrap_err();
     shown.add((error.to_string(), error));

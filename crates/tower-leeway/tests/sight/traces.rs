@@ -15,16 +15,25 @@ const URL: &str = "http://a.test/v1/chat/completions";
 
 /// The fields of each span of this name that has closed.
 fn spans<'a>(log: &'a str, name: &str) -> Vec<&'a str> {
-    let closed = log.lines().filter_map(|line| line.split_once("}: tower_leeway: close"));
+    let closed = log
+        .lines()
+        .filter_map(|line| line.split_once("}: tower_leeway: close"));
     let innermost = closed.filter_map(|(spans, _)| spans.rsplit_once('{'));
-    innermost.filter(|(path, _)| path.ends_with(name)).map(|(_, fields)| fields).collect()
+    innermost
+        .filter(|(path, _)| path.ends_with(name))
+        .map(|(_, fields)| fields)
+        .collect()
 }
 
 /// Each event as its level, message and fields.
 fn events(log: &str) -> Vec<String> {
-    let lines = log.lines().filter_map(|line| line.split_once(" tower_leeway: "));
+    let lines = log
+        .lines()
+        .filter_map(|line| line.split_once(" tower_leeway: "));
     let events = lines.filter(|(_, event)| !event.starts_with("close"));
-    events.map(|(head, event)| format!("{} {event}", head.split_whitespace().next().unwrap())).collect()
+    events
+        .map(|(head, event)| format!("{} {event}", head.split_whitespace().next().unwrap()))
+        .collect()
 }
 
 #[track_caller]
@@ -39,9 +48,15 @@ fn assert_events(log: &str, expected: &[&str]) {
     let events = events(log);
     let mut rest = events.iter();
     for start in expected {
-        assert!(rest.any(|event| event.starts_with(start)), "{start} is not next in {events:#?}");
+        assert!(
+            rest.any(|event| event.starts_with(start)),
+            "{start} is not next in {events:#?}"
+        );
     }
-    assert!(events.iter().all(|event| event.contains(" reason=")), "{events:#?}");
+    assert!(
+        events.iter().all(|event| event.contains(" reason=")),
+        "{events:#?}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -61,15 +76,33 @@ async fn a_call_has_one_span_and_each_send_one_within_it() {
     for log in [first, take_log()] {
         let (calls, attempts) = (spans(&log, " leeway.call"), spans(&log, "}:leeway.attempt"));
         assert_eq!((calls.len(), attempts.len()), (1, 3), "{log}");
-        let request = [r#"http.request.method="POST" server.address="a.test" server.port=80"#, URL];
+        let request = [
+            r#"http.request.method="POST" server.address="a.test" server.port=80"#,
+            URL,
+        ];
         assert_has(calls[0], &request);
-        assert_has(calls[0], &["http.response.status_code=200", "leeway.attempts=3"]);
+        assert_has(
+            calls[0],
+            &["http.response.status_code=200", "leeway.attempts=3"],
+        );
         assert_has(attempts[0], &request);
-        assert_has(attempts[0], &[r#"otel.kind="client""#, r#"error.type="503""#]);
-        assert_has(attempts[1], &["http.request.resend_count=1", r#"error.type="connect""#]);
-        assert_has(attempts[2], &["http.request.resend_count=2", "status_code=200"]);
+        assert_has(
+            attempts[0],
+            &[r#"otel.kind="client""#, r#"error.type="503""#],
+        );
+        assert_has(
+            attempts[1],
+            &["http.request.resend_count=1", r#"error.type="connect""#],
+        );
+        assert_has(
+            attempts[2],
+            &["http.request.resend_count=2", "status_code=200"],
+        );
         assert!(!attempts[0].contains("resend_count") && !attempts[2].contains("error"));
-        let retry = [r#"INFO retrying reason="transient""#, r#"DEBUG waiting reason="backoff""#];
+        let retry = [
+            r#"INFO retrying reason="transient""#,
+            r#"DEBUG waiting reason="backoff""#,
+        ];
         assert_events(&log, &[retry, retry].concat());
     }
 }
@@ -93,18 +126,29 @@ async fn a_hand_off_through_a_buffer_is_marked_as_no_attempt() {
 async fn the_span_of_a_stream_lasts_to_its_end_and_has_its_usage() {
     start_logging();
     let upstream = Upstream::openai().event_interval(Duration::from_millis(10));
-    let response = LeewayLayer::new(Profile::Llm).layer(upstream).oneshot(chat(URL, true)).await;
+    let response = LeewayLayer::new(Profile::Llm)
+        .layer(upstream)
+        .oneshot(chat(URL, true))
+        .await;
     assert!(spans(&take_log(), "leeway.call").is_empty());
     response.unwrap().into_body().collect().await.unwrap();
-    assert_has(spans(&take_log(), "leeway.call")[0], &["gen_ai.usage.output_tokens="]);
+    assert_has(
+        spans(&take_log(), "leeway.call")[0],
+        &["gen_ai.usage.output_tokens="],
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn failovers_and_breaker_changes_say_why() {
     start_logging();
     let failover = two_providers().breaker(BreakerPolicy::new().failures_in_a_row(1));
-    let upstreams = network(&Upstream::openai().script([500, 200, 401]), &Upstream::openai());
-    let client = LeewayLayer::new(Profile::Llm).failover(failover).layer(upstreams);
+    let upstreams = network(
+        &Upstream::openai().script([500, 200, 401]),
+        &Upstream::openai(),
+    );
+    let client = LeewayLayer::new(Profile::Llm)
+        .failover(failover)
+        .layer(upstreams);
     for pause in [0, 0, 600, 1] {
         sleep(Duration::from_secs(pause)).await;
         client.clone().oneshot(chat(URL, false)).await.unwrap();
@@ -126,15 +170,22 @@ async fn failovers_and_breaker_changes_say_why() {
 async fn waits_hedges_refusals_and_cancellations_say_why() {
     start_logging();
     let second = Duration::from_secs(1);
-    let paced = LeewayLayer::new(Profile::Llm).layer(Upstream::openai().quota(Quota::per_second(1)));
+    let paced =
+        LeewayLayer::new(Profile::Llm).layer(Upstream::openai().quota(Quota::per_second(1)));
     let call = || paced.clone().oneshot(chat(URL, false));
     call().await.unwrap();
     call().await.unwrap();
     timeout(second / 10, call()).await.unwrap_err();
     Budget::calls(0).scope(call()).await.unwrap();
 
-    let upstreams = network(&Upstream::openai().always(Reply::hang()), &Upstream::openai());
-    let hedged = two_providers().hedge_after(second).profile(Profile::Llm).layer(upstreams);
+    let upstreams = network(
+        &Upstream::openai().always(Reply::hang()),
+        &Upstream::openai(),
+    );
+    let hedged = two_providers()
+        .hedge_after(second)
+        .profile(Profile::Llm)
+        .layer(upstreams);
     hedged.oneshot(chat(URL, false)).await.unwrap();
     let broken = ConcurrencyLimitLayer::new(1).layer(Upstream::openai().always(Reply::refuse()));
     broken.oneshot(chat(URL, false)).await.unwrap_err();

@@ -248,6 +248,12 @@ impl Meter {
                 self.risen = (0.0, seen.ticket.sent);
             }
         }
+        // A bucket of very few calls is full whenever we have waited too long, and so could never
+        // show that a rival was imagined.
+        if range.least >= brimful && self.margin + 2.0 * (self.limit - brimful) >= self.limit {
+            let lesser = 0.8 * self.tariff.drain().max(0.0);
+            self.tariff.bound_drain(f64::NEG_INFINITY, lesser);
+        }
         // Refill that a full bucket spilled is no sign of a rival.
         if correction > 0.0 || self.anchor.level + gain <= self.limit {
             if unrefilled + gain > brimful {
