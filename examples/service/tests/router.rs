@@ -86,15 +86,13 @@ async fn the_cache_is_one() {
 #[tokio::test]
 async fn the_retry_allowance_is_one() {
     let (router, reached) = routes(500, &[]);
-    // One retry for every two calls, which neither route would earn alone.
+    // Ten retries in ten seconds. With an allowance for each route, all 16 would be made.
     let retry = ClassifiedRetryLayer::new()
-        .allowance(50, 0)
+        .allowance(0, 1)
         .backoff(Duration::ZERO, Duration::ZERO);
-    assert_eq!(
-        statuses(router.layer(retry), &["/a", "/b"]).await,
-        [500, 500]
-    );
-    assert_eq!(reached.load(SeqCst), 3);
+    let statuses = statuses(router.layer(retry), &["/a", "/b", "/a", "/b"]).await;
+    assert_eq!(statuses, [500; 4]);
+    assert_eq!(reached.load(SeqCst), 4 + 10);
 }
 
 #[tokio::test]
