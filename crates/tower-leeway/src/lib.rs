@@ -7,6 +7,8 @@ pub mod cache;
 #[cfg(any(feature = "reqwest", feature = "tonic"))]
 pub mod clients;
 pub mod concurrency;
+#[cfg(feature = "config")]
+pub mod config;
 pub mod failover;
 #[cfg(feature = "redis")]
 pub mod fleet;
@@ -32,6 +34,8 @@ mod call;
 #[cfg(feature = "client")]
 mod client;
 mod clock;
+#[cfg(any(feature = "proxy", feature = "redis"))]
+mod digest;
 mod endpoint;
 mod gate;
 mod identity;

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The most calls in flight to one provider, however large its quota.
-const MAX_IN_FLIGHT: usize = 8192;
+pub(crate) const MAX_IN_FLIGHT: usize = 8192;
 
 /// The ready-made stack: cache, retry, failover, budget, pacing and concurrency, outermost first.
 ///

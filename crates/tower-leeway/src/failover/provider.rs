@@ -264,7 +264,7 @@ impl Provider {
         self
     }
 
-    pub(super) fn checked(self, name_is_taken: bool) -> Result<Self, InvalidProvider> {
+    pub(crate) fn checked(self, name_is_taken: bool) -> Result<Self, InvalidProvider> {
         let taken = name_is_taken.then(|| "another provider has the same name".to_owned());
         let unplaced = (self.base.host().is_none()).then(|| "it needs a base URL".to_owned());
         match self.mistake.clone().or(unplaced).or(taken) {
@@ -287,7 +287,7 @@ impl fmt::Debug for Provider {
 #[derive(Debug)]
 pub struct InvalidProvider {
     name: Arc<str>,
-    mistake: String,
+    pub(crate) mistake: String,
 }
 
 impl InvalidProvider {

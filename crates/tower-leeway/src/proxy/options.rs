@@ -1,14 +1,14 @@
 //! Reads a call's options from its headers.
 
 use std::fmt;
-use std::hash::Hasher;
 use std::time::Duration;
 
 use http::HeaderValue;
 use http::request::Parts;
 use sfv::{Dictionary, ListEntry, Parser};
 
-use crate::identity::hash_account;
+use crate::digest::Digest;
+use crate::identity::{hash_account, hash_field};
 use crate::{CallOptions, Freshness, Priority};
 
 /// Keeps a caller from holding its place in a queue, and its body in memory, for ever.
@@ -85,22 +85,9 @@ fn freshness(value: &HeaderValue) -> Result<Freshness, InvalidHeader> {
 /// A name that only the holder of the request's credentials can give. It is the same in every
 /// process, so that proxies which share their budgets agree on it.
 fn callers_own(head: &Parts, name: &HeaderValue) -> String {
-    let mut digest = Digest(blake3::Hasher::new());
-    hash_account(head, &mut digest);
-    digest.write(name.as_bytes());
-    digest.0.finalize().to_hex()[..32].to_owned()
-}
-
-struct Digest(blake3::Hasher);
-
-impl Hasher for Digest {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0.update(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        let mut first = [0; 8];
-        self.0.finalize_xof().fill(&mut first);
-        u64::from_le_bytes(first)
-    }
+    let digest = Digest::of("caller's name", |digester| {
+        hash_field(name, digester);
+        hash_account(head, digester);
+    });
+    digest.to_string()
 }

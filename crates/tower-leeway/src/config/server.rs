@@ -1,0 +1,109 @@
+//! The `[server]` table.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::ConfigError;
+use super::values::{Discreet, Environment, Size, Time, variable};
+
+/// A shorter token could be guessed over the network.
+const MIN_TOKEN_CHARS: usize = 16;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ServerConfig {
+    pub(super) listen: Option<SocketAddr>,
+    pub(super) token_env: Option<Discreet>,
+    max_connections: Option<NonZeroUsize>,
+    max_buffered: Option<Size>,
+    client_timeout: Option<Time>,
+    drain_timeout: Option<Time<true>>,
+}
+
+/// How a gateway serves its clients, with the defaults filled in.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Server {
+    /// The address to serve on. If it is not a loopback one, there are tokens.
+    pub listen: SocketAddr,
+    /// The client tokens. If there are any, a caller must show one.
+    pub tokens: Vec<String>,
+    /// The most connections from clients.
+    pub max_connections: usize,
+    /// The most bytes of request bodies held at once.
+    pub max_buffered: usize,
+    /// The time that a client has to send a head, to send a body, or to read on.
+    pub client_timeout: Duration,
+    /// The time that open calls have to end once the gateway is told to stop.
+    pub drain_timeout: Duration,
+}
+
+impl Server {
+    /// Where a gateway listens unless told otherwise.
+    pub const DEFAULT_ADDRESS: SocketAddr =
+        SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
+
+    /// The variable that holds the client tokens, unless `token_env` names another.
+    pub const TOKEN_VARIABLE: &str = "LEEWAY_TOKEN";
+}
+
+impl ServerConfig {
+    pub(super) fn build(&self, env: Environment<'_>) -> Result<Server, ConfigError> {
+        let listen = self.listen.unwrap_or(Server::DEFAULT_ADDRESS);
+        let tokens = self.tokens(env)?;
+        if tokens.is_empty() && !listen.ip().is_loopback() {
+            let variable = Server::TOKEN_VARIABLE;
+            return Err(ConfigError::new(
+                "listen",
+                format!(
+                    "other machines can reach this address, so it needs a client token: set {variable}"
+                ),
+            ));
+        }
+        let bytes = self.max_buffered.map_or(1 << 30, |size| size.0);
+        Ok(Server {
+            listen,
+            tokens,
+            max_connections: self.max_connections.map_or(16_384, NonZeroUsize::get),
+            max_buffered: bytes.try_into().unwrap_or(usize::MAX),
+            client_timeout: self
+                .client_timeout
+                .map_or(Duration::from_secs(75), |time| time.0),
+            drain_timeout: self
+                .drain_timeout
+                .map_or(Duration::from_secs(600), |time| time.0),
+        })
+    }
+
+    fn tokens(&self, env: Environment<'_>) -> Result<Vec<String>, ConfigError> {
+        let list = match &self.token_env {
+            Some(name) => variable("token_env", &name.0, env)?,
+            None => env(Server::TOKEN_VARIABLE).unwrap_or_default(),
+        };
+        let tokens = list.split_terminator(',').map(str::trim);
+        let is_sound = |token: &str| {
+            token.len() >= MIN_TOKEN_CHARS && token.bytes().all(|byte| byte.is_ascii_graphic())
+        };
+        if !tokens.clone().all(is_sound) {
+            return Err(ConfigError::new(
+                "token_env",
+                format!(
+                    "a client token must have at least {MIN_TOKEN_CHARS} ASCII characters, and no spaces"
+                ),
+            ));
+        }
+        Ok(tokens.map(str::to_owned).collect())
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server")
+            .field("listen", &self.listen)
+            .finish_non_exhaustive()
+    }
+}
