@@ -5,7 +5,7 @@ mod report;
 
 use std::{
     error::Error,
-    io::{self, IsTerminal, Read, Write},
+    io::{self, IsTerminal, Read},
     time::SystemTime,
 };
 
@@ -40,10 +40,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Box<dyn Error + Send + Sync>> {
     if read.map_err(|error| format!("cannot read standard input: {error}"))? as u64 > limit {
         return Err(format!("the response is larger than {MAX_INPUT_MIB} MiB").into());
     }
-    match io::stdout().write_all(explain(&input, args)?.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    crate::print(&explain(&input, args)?)
 }
 
 fn explain(input: &[u8], args: &Args) -> Result<String, Box<dyn Error + Send + Sync>> {

@@ -1,30 +1,41 @@
 //! One request's way through the gateway.
 
-use std::sync::Once;
+use std::io;
 
 use http::header::EXPECT;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tower::ServiceExt;
-use tower_leeway::{Body, HttpClient, Leeway, proxy};
+use tower_leeway::advice::{AdviceTexts, Reason};
+use tower_leeway::config::Setup;
+use tower_leeway::monitor::PROMETHEUS_CONTENT_TYPE;
+use tower_leeway::{Body, proxy};
 
 use crate::access::Access;
 use crate::intake::{Intake, discard};
 use crate::rejection::{Rejection, reply};
+use crate::routes::Routes;
 
 pub(crate) struct Gateway {
-    pub(crate) access: Access,
-    pub(crate) intake: Intake,
-    pub(crate) service: Leeway<HttpClient>,
-    pub(crate) has_run_budget: bool,
+    access: Access,
+    intake: Intake,
+    routes: Routes,
 }
 
 impl Gateway {
+    pub(crate) fn new(Setup { server, routes, .. }: &Setup) -> io::Result<Self> {
+        Ok(Self {
+            access: Access::new(server.tokens.clone()),
+            intake: Intake::new(server.max_buffered, server.client_timeout),
+            routes: Routes::new(routes)?,
+        })
+    }
+
     pub(crate) async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
         let (head, mut body) = request.into_parts();
         let awaits_leave_to_send = head.headers.contains_key(EXPECT);
-        self.forward(head, &mut body)
+        self.dispatch(head, &mut body)
             .await
             .unwrap_or_else(|rejection| {
                 if !awaits_leave_to_send {
@@ -34,7 +45,7 @@ impl Gateway {
             })
     }
 
-    async fn forward(
+    async fn dispatch(
         &self,
         mut head: Parts,
         body: &mut Incoming,
@@ -44,29 +55,45 @@ impl Gateway {
             return Ok(reply(StatusCode::OK, "text/plain", "ok\n"));
         }
         self.access.check(&head.headers)?;
-        if self.has_run_budget && !head.headers.contains_key("x-run-id") {
-            static WARNED: Once = Once::new();
-            WARNED.call_once(|| {
-                tracing::warn!("calls without an x-run-id header have no run budget")
-            });
+        if let Some(page) = head.uri.path().strip_prefix("/_leeway/") {
+            return self.own_page(&head.method, page);
         }
+        let service = self.routes.enter(&mut head)?;
+        // The token is still there at this point, so that runs belong to its holder.
         proxy::prepare_request(&mut head)
             .map_err(|error| Rejection::bad_request(error.to_string()))?;
         self.access.remove_token(&mut head.headers);
         let (body, _claim) = self.intake.read(body).await?;
-        let call = self
-            .service
+        let call = service
             .clone()
             .oneshot(Request::from_parts(head, Body::from(body)));
-        let mut response = call.await.map_err(|_| {
-            Rejection::new(
-                StatusCode::BAD_GATEWAY,
-                "provider_down",
-                "The service is out of reach.",
-            )
-        })?;
+        // The stack answers errors itself, though its type allows them.
+        let mut response = (call.await).unwrap_or_else(|_| {
+            AdviceTexts::new()
+                .advise(Reason::ProviderDown, None)
+                .to_response()
+        });
         proxy::prepare_response(&mut response);
         Ok(response)
+    }
+
+    fn own_page(&self, method: &Method, page: &str) -> Result<Response<Body>, Rejection> {
+        let (kind, text) = match (method, page) {
+            (&Method::GET, "status") => (
+                "application/json",
+                serde_json::json!(self.routes.status()).to_string(),
+            ),
+            (&Method::GET, "metrics") => (PROMETHEUS_CONTENT_TYPE, self.routes.metrics()),
+            (&Method::POST, "reset") => {
+                self.routes.reset();
+                ("text/plain", "ok\n".to_owned())
+            }
+            _ => {
+                let message = "Under /_leeway/ there are GET status, GET metrics and POST reset.";
+                return Err(Rejection::new(StatusCode::NOT_FOUND, "no_route", message));
+            }
+        };
+        Ok(reply(StatusCode::OK, kind, text))
     }
 }
 

@@ -4,94 +4,83 @@ mod access;
 mod explain;
 mod gateway;
 mod intake;
+mod log;
 mod rejection;
+mod routes;
 mod server;
+mod settings;
+mod status;
 
-use std::net::SocketAddr;
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use tower::{BoxError, Layer};
-use tower_leeway::{
-    BudgetLayer, BudgetLimits, HttpClient, LeewayLayer, Profile, Provider, ProviderFailoverLayer,
-};
+use tokio::runtime::Runtime;
+use tower::BoxError;
 
-/// Paces calls to rate-limited HTTP APIs.
-#[derive(Debug, Parser)]
-#[command(name = "leeway", version, args_conflicts_with_subcommands = true)]
-#[command(subcommand_negates_reqs = true)]
+use crate::gateway::Gateway;
+
+/// A local proxy that paces calls to rate-limited HTTP APIs.
+#[derive(Parser)]
+#[command(name = "leeway", version, arg_required_else_help = true)]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The address to serve on
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787")]
-    listen: SocketAddr,
-    /// A provider's base URL; repeat it for fallbacks, in order of preference
-    #[arg(long, value_name = "URL", required = true)]
-    upstream: Vec<String>,
-    /// The kind of API: generic, llm or search
-    #[arg(long, default_value_t)]
-    profile: Profile,
-    /// The most calls for each run, which the x-run-id header names
-    #[arg(long, value_name = "CALLS")]
-    run_budget: Option<u64>,
+    #[command(flatten)]
+    settings: settings::Args,
+    #[command(flatten)]
+    log: log::Args,
 }
 
-#[derive(Debug, Subcommand)]
+#[derive(Subcommand)]
 enum Command {
+    /// Check a settings file, and the environment variables that it names
+    Check {
+        /// The TOML file
+        file: PathBuf,
+    },
+    /// Show a running gateway's calls, breakers and quotas
+    Status(status::Args),
     /// Show what the stack makes of a response: curl -si URL | leeway explain
     Explain(explain::Args),
 }
 
-struct Server {
-    listen: SocketAddr,
-    max_connections: usize,
-    client_timeout: Duration,
-    drain_timeout: Duration,
-}
-
-fn serve(cli: &Cli) -> Result<(), BoxError> {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .init();
-    if !cli.listen.ip().is_loopback() {
-        return Err("the address must be a loopback one".into());
-    }
-    let upstreams = cli.upstream.iter().zip(1..);
-    let providers = upstreams.map(|(url, number)| Provider::new(format!("upstream-{number}"), url));
-    let mut stack = LeewayLayer::new(cli.profile)
-        .failover(ProviderFailoverLayer::new(providers)?)
-        .answer_errors();
-    if let Some(calls) = cli.run_budget {
-        stack = stack.budget(BudgetLayer::new().per_run(BudgetLimits::new().calls(calls)));
-    }
-    let settings = Server {
-        listen: cli.listen,
-        max_connections: 16_384,
-        client_timeout: Duration::from_secs(75),
-        drain_timeout: Duration::from_secs(600),
-    };
-    let gateway = gateway::Gateway {
-        access: access::Access::new(Vec::new()),
-        intake: intake::Intake::new(1 << 30, settings.client_timeout),
-        service: stack.layer(HttpClient::new()?),
-        has_run_budget: cli.run_budget.is_some(),
-    };
-    Ok(tokio::runtime::Runtime::new()?.block_on(server::serve(gateway, &settings))?)
-}
-
 fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = match &cli.command {
-        Some(Command::Explain(args)) => explain::run(args),
-        None => serve(&cli),
-    };
-    match outcome {
+    match run(&Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("leeway: {error}");
             ExitCode::FAILURE
         }
+    }
+}
+
+fn run(cli: &Cli) -> Result<(), BoxError> {
+    match &cli.command {
+        Some(Command::Check { file }) => {
+            print(&settings::summary(&settings::from_file(file, None)?))
+        }
+        Some(Command::Status(args)) => Runtime::new()?.block_on(status::run(args)),
+        Some(Command::Explain(args)) => explain::run(args),
+        None => {
+            let setup = cli.settings.load()?;
+            cli.log.start();
+            let gateway = Gateway::new(&setup)?;
+            let runtime = Runtime::new()?;
+            let outcome = runtime.block_on(server::serve(gateway, &setup.server));
+            // A name look-up that hangs must not keep the process alive.
+            runtime.shutdown_background();
+            Ok(outcome?)
+        }
+    }
+}
+
+/// A reader that has had enough, such as `head`, is no error.
+fn print(text: &str) -> Result<(), BoxError> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
     }
 }

@@ -14,8 +14,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
+use tower_leeway::config::Server;
 
-use crate::Server;
 use crate::gateway::Gateway;
 use crate::intake::discard;
 use crate::rejection::Rejection;

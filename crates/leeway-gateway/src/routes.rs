@@ -1,0 +1,109 @@
+//! The stacks, and which paths go to which.
+
+use std::cmp::Reverse;
+use std::io;
+use std::sync::Once;
+
+use http::request::Parts;
+use http::{StatusCode, Uri};
+use tower::Layer;
+use tower_leeway::{HttpClient, Leeway, Monitor, config, monitor};
+
+use crate::rejection::Rejection;
+use crate::status::Status;
+
+/// Longest path first.
+pub(crate) struct Routes(Vec<Route>);
+
+struct Route {
+    settings: config::Route,
+    service: Leeway<HttpClient>,
+    monitor: Monitor,
+    warned_of_unnamed_runs: Once,
+}
+
+impl Routes {
+    pub(crate) fn new(settings: &[config::Route]) -> io::Result<Self> {
+        let client = HttpClient::new()?;
+        let mut routes: Vec<_> = (settings.iter())
+            .map(|settings| {
+                let monitor = Monitor::new();
+                let stack = settings
+                    .stack
+                    .clone()
+                    .monitor(monitor.clone())
+                    .answer_errors();
+                Route {
+                    settings: settings.clone(),
+                    service: stack.layer(client.clone()),
+                    monitor,
+                    warned_of_unnamed_runs: Once::new(),
+                }
+            })
+            .collect();
+        routes.sort_by_key(|route| Reverse(route.settings.path.len()));
+        Ok(Self(routes))
+    }
+
+    /// The stack for this request, whose path loses the part that chose it.
+    pub(crate) fn enter(&self, head: &mut Parts) -> Result<&Leeway<HttpClient>, Rejection> {
+        let Some(route) = self.0.iter().find(|route| route.serves(head.uri.path())) else {
+            let message = "No route of this gateway serves that path.";
+            return Err(Rejection::new(StatusCode::NOT_FOUND, "no_route", message));
+        };
+        if !route.prefix().is_empty() {
+            head.uri = below(route.prefix(), &head.uri)
+                .ok_or_else(|| Rejection::bad_request("The request's path is invalid."))?;
+        }
+        if route.settings.has_run_budget
+            && head.headers.get("x-run-id").is_none_or(|id| id.is_empty())
+        {
+            route.warned_of_unnamed_runs.call_once(|| {
+                let route = route.settings.path.as_str();
+                tracing::warn!(route, "calls without an x-run-id header have no run budget");
+            });
+        }
+        Ok(&route.service)
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let snapshots = self
+            .monitors()
+            .map(|(path, monitor)| (path.to_owned(), monitor.snapshot()));
+        Status {
+            routes: snapshots.collect(),
+        }
+    }
+
+    pub(crate) fn metrics(&self) -> String {
+        monitor::prometheus(self.monitors())
+    }
+
+    pub(crate) fn reset(&self) {
+        self.0.iter().for_each(|route| route.settings.stack.reset());
+    }
+
+    fn monitors(&self) -> impl Iterator<Item = (&str, &Monitor)> {
+        self.0
+            .iter()
+            .map(|route| (route.settings.path.as_str(), &route.monitor))
+    }
+}
+
+impl Route {
+    fn prefix(&self) -> &str {
+        self.settings.path.trim_end_matches('/')
+    }
+
+    fn serves(&self, path: &str) -> bool {
+        path.strip_prefix(self.prefix())
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+}
+
+fn below(prefix: &str, uri: &Uri) -> Option<Uri> {
+    let rest = uri.path_and_query()?.as_str().strip_prefix(prefix)?;
+    format!("/{}", rest.strip_prefix('/').unwrap_or(rest))
+        .try_into()
+        .ok()
+}

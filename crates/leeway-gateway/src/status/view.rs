@@ -1,0 +1,226 @@
+//! A gateway's status, laid out for a terminal.
+
+use std::time::Duration;
+
+use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
+use tower_leeway::Money;
+use tower_leeway::failover::BreakerState;
+use tower_leeway::monitor::{Figures, Level, QuotaState, Snapshot};
+use tower_leeway::reading::Unit;
+
+use super::Status;
+
+const GAUGE_CELLS: usize = 20;
+const MAX_NAME_CELLS: usize = 48;
+
+pub(super) fn render(status: &Status) -> String {
+    let routes = status.routes.iter().map(|(path, snapshot)| {
+        let heading = format!(
+            "{}  {}\n",
+            style(name(path)).bold(),
+            totals(&snapshot.total)
+        );
+        let quotas: String = snapshot.quotas.iter().map(quota).collect();
+        format!("{heading}\n{}{quotas}", providers(snapshot))
+    });
+    routes.collect::<Vec<_>>().join("\n")
+}
+
+fn totals(total: &Figures) -> String {
+    let counts = [
+        (total.successes, "served"),
+        (total.cache_hits + total.shared_replies, "cached or shared"),
+        (total.retries, "retries"),
+    ];
+    let failures = (total.failure_reasons.iter()).map(|(reason, count)| (*count, reason.as_str()));
+    let mut parts = vec![format!("{} calls", number(total.calls))];
+    parts.extend(
+        (counts
+            .into_iter()
+            .chain(failures)
+            .filter(|(count, _)| *count > 0))
+        .map(|(count, what)| format!("{} {}", number(count), what.replace('_', " "))),
+    );
+    parts.join(", ")
+}
+
+fn providers(snapshot: &Snapshot) -> String {
+    let heading = [
+        "provider", "breaker", "sent", "429s", "errors", "p50", "p99", "tokens", "cost",
+    ];
+    let mut rows = vec![heading.map(|title| style(title).dim().to_string())];
+    let unused = Figures::default();
+    for breaker in &snapshot.breakers {
+        let figures = snapshot.providers.get(&breaker.provider).unwrap_or(&unused);
+        let latency = |share| {
+            figures
+                .attempt_latency
+                .quantile(share)
+                .map_or("-".into(), time)
+        };
+        let state = match breaker.state {
+            BreakerState::Closed => style("closed").green(),
+            BreakerState::HalfOpen => style("half-open").yellow(),
+            BreakerState::Open => style("open").red(),
+        };
+        let cost = Some(figures.cost()).filter(|cost| *cost > Money::ZERO);
+        rows.push([
+            name(&breaker.provider),
+            state.to_string(),
+            number(figures.attempts),
+            number(figures.rate_limit_hits),
+            number(figures.provider_errors),
+            latency(0.5),
+            latency(0.99),
+            number(figures.input_tokens.saturating_add(figures.output_tokens)),
+            cost.map_or("-".into(), |cost| {
+                format!("{:.4}", cost.as_nanos() as f64 / 1e9)
+            }),
+        ]);
+    }
+    let widths: [usize; 9] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| measure_text_width(&row[column]))
+            .max()
+            .unwrap_or(0)
+    });
+    let line = |row: &[String; 9]| {
+        let cells = row
+            .iter()
+            .zip(widths)
+            .enumerate()
+            .map(|(column, (cell, width))| {
+                let side = if column < 2 {
+                    Alignment::Left
+                } else {
+                    Alignment::Right
+                };
+                format!("  {}", pad_str(cell, width, side, None))
+            });
+        cells.collect::<String>() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+fn quota(quota: &QuotaState) -> String {
+    let names = [
+        Some(&quota.provider),
+        quota.model.as_ref(),
+        quota.resource.as_ref(),
+    ];
+    let names: Vec<_> = names.into_iter().flatten().map(|text| name(text)).collect();
+    let mut lines = vec![format!(
+        "\n  {}  {} in flight, {} waiting",
+        style(names.join(" / ")).bold(),
+        quota.in_flight,
+        quota.waiting
+    )];
+    lines.extend(quota.levels.iter().map(level));
+    if let Some(rate) = quota.unreported_per_second {
+        lines.push(format!(
+            "an unreported limit, measured at {rate:.1} calls a second"
+        ));
+    }
+    if let Some(pause) = quota.paused_seconds {
+        let cause = if quota.credit_spent {
+            "credit spent"
+        } else {
+            "rate limited"
+        };
+        lines.push(
+            style(format!("{cause}: paused for {}", seconds(pause)))
+                .red()
+                .to_string(),
+        );
+    }
+    if lines.len() == 1 {
+        lines.push(style("no limit seen").dim().to_string());
+    }
+    lines.join("\n    ") + "\n"
+}
+
+fn level(level: &Level) -> String {
+    let unit = match level.unit {
+        Unit::Requests => "requests",
+        Unit::InputTokens => "tokens in",
+        Unit::OutputTokens => "tokens out",
+        _ => "tokens",
+    };
+    let remaining = number(level.remaining);
+    let Some(limit) = level.limit else {
+        return format!("{unit:10}  {remaining} left");
+    };
+    let refill = match level.remaining < limit {
+        true => format!(", full in {}", seconds(level.resets_in_seconds)),
+        false => String::new(),
+    };
+    let gauge = gauge(level.remaining as f64 / limit as f64);
+    format!(
+        "{unit:10}  {gauge}  {remaining} of {} left{refill}",
+        number(limit)
+    )
+}
+
+fn gauge(share: f64) -> String {
+    let filled = ((share * GAUGE_CELLS as f64).ceil() as usize).min(GAUGE_CELLS);
+    let left = style("█".repeat(filled));
+    let left = match share {
+        ..0.1 => left.red(),
+        ..0.3 => left.yellow(),
+        _ => left.green(),
+    };
+    format!("{left}{}", style("░".repeat(GAUGE_CELLS - filled)).dim())
+}
+
+/// Callers choose the names of models, and must not get to steer the terminal with them.
+fn name(text: &str) -> String {
+    truncate_str(
+        &text.replace(char::is_control, "\u{fffd}"),
+        MAX_NAME_CELLS,
+        "…",
+    )
+    .into_owned()
+}
+
+fn number(count: u64) -> String {
+    match count {
+        ..100_000 => count.to_string(),
+        ..1_000_000 => format!("{}k", count / 1000),
+        ..1_000_000_000 => format!("{:.1}M", count as f64 / 1e6),
+        _ => format!("{:.1}G", count as f64 / 1e9),
+    }
+}
+
+fn time(time: Duration) -> String {
+    seconds(time.as_secs_f64())
+}
+
+fn seconds(seconds: f64) -> String {
+    match seconds {
+        ..1.0 => format!("{:.0}ms", seconds * 1000.0),
+        ..120.0 => format!("{seconds:.1}s"),
+        ..7200.0 => format!("{:.0}min", seconds / 60.0),
+        _ => format!("{:.0}h", seconds / 3600.0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use console::strip_ansi_codes;
+
+    use super::*;
+
+    #[test]
+    fn a_gauge_is_empty_only_at_zero_and_never_overflows() {
+        let filled = |share| strip_ansi_codes(&gauge(share)).matches('█').count();
+        assert_eq!(
+            [0.0, 0.001, 0.5, 3.0, f64::NAN].map(filled),
+            [0, 1, 10, 20, 0]
+        );
+    }
+
+    #[test]
+    fn a_name_cannot_steer_the_terminal() {
+        assert_eq!(name("a\u{1b}[2J\nb"), "a\u{fffd}[2J\u{fffd}b");
+    }
+}
