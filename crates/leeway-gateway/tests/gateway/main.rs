@@ -1,0 +1,8 @@
+//! The real program, over loopback, against simulated providers.
+
+mod commands;
+mod harness;
+mod limits;
+mod proxying;
+mod safety;
+mod sdks;

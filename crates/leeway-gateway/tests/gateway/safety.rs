@@ -1,0 +1,217 @@
+use leeway_testkit::{ClosedPort, Provider, Quota, Reply};
+
+use crate::harness::{Gateway, chat, leeway};
+
+const TOKEN: &str = "planted-client-token";
+
+#[tokio::test]
+async fn a_web_page_cannot_spend_the_keys() {
+    let provider = Provider::silent();
+    let server = provider.serve();
+    let gateway = Gateway::before(&server.url()).await;
+    let status = async |path, (name, value)| {
+        gateway
+            .send(gateway.get(path).header(name, value), "")
+            .await
+            .status
+    };
+
+    for from_a_page in [
+        ("host", "rebound.test"),
+        ("host", "localhost.rebound.test:80"),
+        ("origin", "https://page.test"),
+        ("origin", "null"),
+        ("sec-fetch-site", "cross-site"),
+        ("sec-fetch-site", "same-site"),
+    ] {
+        assert_eq!(status("/", from_a_page).await, 403, "{from_a_page:?}");
+        assert_eq!(status("/_leeway/status", from_a_page).await, 403);
+        assert_eq!(status("/healthz", from_a_page).await, 200);
+    }
+    assert_eq!(provider.received(), 0);
+
+    // Node's fetch sends sec-fetch-mode.
+    for from_a_program in [
+        ("host", "LocalHost:1"),
+        ("host", "[::1]:1"),
+        ("sec-fetch-mode", "cors"),
+    ] {
+        assert_eq!(status("/", from_a_program).await, 200, "{from_a_program:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_client_token_is_required_and_never_forwarded() {
+    let provider = Provider::silent();
+    let server = provider.serve();
+    let tokens = format!("another-client-token,{TOKEN}");
+    let gateway =
+        Gateway::start(&["--upstream", &server.url()], &[("LEEWAY_TOKEN", &tokens)]).await;
+    let status = async |name, value: &str| {
+        gateway
+            .send(gateway.get("/").header(name, value), "")
+            .await
+            .status
+    };
+
+    for path in ["/", "/_leeway/status", "/_leeway/metrics"] {
+        assert_eq!(gateway.fetch(path).await.status, 401);
+    }
+    for wrong in ["", "Bearer ", &TOKEN[1..], &format!("{TOKEN}x"), &tokens] {
+        assert_eq!(status("authorization", wrong).await, 401);
+    }
+    assert_eq!(
+        (gateway.fetch("/healthz").await.status, provider.received()),
+        (200, 0)
+    );
+
+    assert_eq!(
+        status("authorization", &format!("bearer {TOKEN}")).await,
+        200
+    );
+    assert_eq!(status("x-api-key", TOKEN).await, 200);
+    let beside_a_key = (gateway.get("/").header("host", "gateway.test"))
+        .header("x-leeway-token", TOKEN)
+        .header("authorization", "Bearer mine");
+    assert_eq!(gateway.send(beside_a_key, "").await.status, 200);
+
+    let sent = provider.requests();
+    assert_eq!(sent[2].credential().unwrap(), "mine");
+    assert!(!format!("{sent:?}").contains(TOKEN));
+}
+
+#[tokio::test]
+async fn nothing_in_a_request_sends_it_to_another_host() {
+    let (provider, bystander) = (Provider::silent(), Provider::silent());
+    let (server, other) = (provider.serve(), bystander.serve());
+    let gateway = Gateway::before(&format!("{}/v1", server.url())).await;
+    let other = other.address();
+
+    for (line, status) in [
+        (format!("GET http://{other}/"), 400),
+        (format!("GET @{other}/"), 400),
+        (format!("CONNECT {other}"), 501),
+        ("TRACE /".into(), 501),
+        ("OPTIONS *".into(), 400),
+        ("GET /../admin".into(), 400),
+        ("GET /%2e%2E/admin".into(), 400),
+        (format!("GET //{other}/"), 200),
+        (format!("GET /@{other}/"), 200),
+    ] {
+        let reply = gateway.raw(&line, "").await;
+        assert!(
+            reply.starts_with(&format!("HTTP/1.1 {status}")),
+            "{line}: {reply}"
+        );
+    }
+    provider.enqueue(Reply::status(307).header("location", format!("http://{other}/")));
+    let named = (gateway.get("/").header("host", other.to_string()))
+        .header("x-forwarded-host", other.to_string());
+    assert_eq!(gateway.send(named, "").await.status, 307);
+
+    assert_eq!((provider.received(), bystander.received()), (3, 0));
+    for sent in provider.requests() {
+        assert!(sent.uri.path().starts_with("/v1/"));
+        assert!(!format!("{:?}", sent.headers).contains(&other.to_string()));
+    }
+}
+
+#[tokio::test]
+async fn no_planted_secret_shows_in_any_log_metric_error_or_status() {
+    let limited = Reply::status(429).header("retry-after", 1);
+    let troubled = Provider::openai().script([
+        limited,
+        Reply::status(500),
+        Reply::reset(),
+        Reply::status(401),
+    ]);
+    let healthy = Provider::openai().quota(Quota::per_minute(600));
+    let (one, two, closed) = (troubled.serve(), healthy.serve(), ClosedPort::reserve());
+    let settings = format!(
+        "[[route]]
+        path = '/llm'
+        profile = 'llm'
+        run_budget.calls = 4
+        provider = [
+            {{ url = '{}', key_env = 'KEY', headers_env.x-tenant = 'KEY' }},
+            {{ url = '{}?api_key=planted-in-url' }},
+        ]
+        [[route]]
+        max_attempts = 2
+        provider = [{{ url = '{}', key_env = 'KEY', key_query = 'key' }}]",
+        one.url(),
+        two.url(),
+        closed.url()
+    );
+    let env = [("KEY", "planted-provider-key"), ("LEEWAY_TOKEN", TOKEN)];
+    let gateway = Gateway::with_file(&settings, &env).await;
+    let call = async |request: http::request::Builder, body: String| {
+        let request = (request
+            .header("x-leeway-token", TOKEN)
+            .header("x-run-id", "planted-run"))
+        .header("authorization", "Bearer planted-callers-key")
+        .header("cookie", "session=planted-cookie");
+        gateway.send(request, body).await
+    };
+
+    let mut answers = Vec::new();
+    for _ in 0..5 {
+        answers.push(
+            call(
+                gateway.post("/llm/chat/completions?key=planted-query"),
+                chat("hi"),
+            )
+            .await,
+        );
+        answers.push(call(gateway.post("/_leeway/reset"), String::new()).await);
+    }
+    answers.push(call(gateway.get("/down?token=planted-query"), String::new()).await);
+    answers.push(
+        call(
+            gateway.get("/").header("x-leeway-deadline", "planted"),
+            String::new(),
+        )
+        .await,
+    );
+    answers.push(
+        gateway
+            .send(gateway.get("/").header("x-api-key", "planted-wrong"), "")
+            .await,
+    );
+    answers.push(call(gateway.get("/_leeway/status"), String::new()).await);
+    answers.push(call(gateway.get("/_leeway/metrics"), String::new()).await);
+    let malformed = gateway
+        .raw("GET /?key=planted", "planted bad: planted\r\n")
+        .await;
+    let status = leeway(&["status", &gateway.address], &env)
+        .output()
+        .await
+        .unwrap();
+    assert!(status.status.success(), "{status:?}");
+    let log = gateway.log().await;
+
+    let everything = format!("{answers:?}\n{malformed}\n{status:?}\n{log}");
+    for seen in [
+        "budget_spent",
+        "provider_down",
+        "verdict=auth",
+        "failing over",
+        "retrying",
+        "leeway_",
+    ] {
+        assert!(
+            everything.contains(seen),
+            "{seen} is missing from {everything}"
+        );
+    }
+    assert_eq!(
+        troubled.requests()[0].credential().unwrap(),
+        "planted-provider-key"
+    );
+    assert!(!everything.contains("planted"), "{everything}");
+    assert!(
+        !format!("{:?}", healthy.requests())
+            .replace("planted-in-url", "")
+            .contains("planted")
+    );
+}
