@@ -1,7 +1,7 @@
 //! Every order of the six layers keeps every promise.
 
 use leeway_tests::scenarios::Subject;
-use leeway_tests::{Part, orders};
+use leeway_tests::{Call, Fault, Kind, Part, Setup, Trial, ms, orders};
 
 fn in_every_order(scenario: fn(&Subject<'_>)) {
     let orders = orders(&Part::OURS);
@@ -64,4 +64,20 @@ fn towers_own_layers_work_at_every_position() {
             }
         }
     }
+}
+
+#[test]
+fn a_hedge_does_not_lift_the_attempt_cap_of_a_retry_layer_beneath() {
+    let trial = Trial {
+        // The hedge gets as far as the concurrency limit, which has not heard of the cap.
+        order: vec![Part::Failover, Part::Concurrency, Part::Retry, Part::Cache],
+        setup: Setup {
+            max_attempts: 2,
+            slots: 1,
+            hedge_after: Some(ms(300)),
+            ..Setup::default()
+        },
+        calls: vec![Call::new(Kind::Prompt, 0).meeting([Fault::Hang; 9])],
+    };
+    assert_eq!(trial.run().passed().sends, [2]);
 }

@@ -276,7 +276,10 @@ impl Evidence<'_> {
                 || (self.trial.has_under(Part::Cache, &[Part::Failover])
                     && sends[other].iter().any(|sent| sent.host != HOSTS[0]));
             let same_request = (calls[other].kind, calls[other].topic) == (call.kind, call.topic);
-            let is_twin = same_request && same_key && call.is_shareable(setup.profile);
+            // A stream is never shared, though the rejection of a request for one may be.
+            let is_stream = call.kind == Kind::Stream && ending.is_success();
+            let is_twin =
+                same_request && same_key && call.is_shareable(setup.profile) && !is_stream;
             let is_marked = matches!(report.source(), Source::Cached | Source::Shared);
             require!(
                 found,
@@ -358,7 +361,12 @@ impl Evidence<'_> {
         let ceiling = Limiter::new([Quota::per_second(self.trial.setup.ceiling.into())]);
         for (host, provider) in HOSTS.iter().zip(&*self.upstream.providers) {
             let mut accounts = BTreeMap::new();
-            for request in provider.requests() {
+            // A request whose connection was refused never got there.
+            for request in provider
+                .requests()
+                .iter()
+                .filter(|request| !request.refused)
+            {
                 let account = (
                     request.credential().map(String::from),
                     request.json()["model"].to_string(),

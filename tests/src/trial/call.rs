@@ -109,8 +109,8 @@ impl Call {
     pub(super) fn is_shareable(&self, profile: Profile) -> bool {
         match self.kind {
             Kind::Lookup => true,
-            Kind::Prompt | Kind::Job => profile == Profile::Search,
-            Kind::Stream | Kind::KeyedJob | Kind::Upload => false,
+            Kind::Prompt | Kind::Stream | Kind::Job => profile == Profile::Search,
+            Kind::KeyedJob | Kind::Upload => false,
         }
     }
 

@@ -111,6 +111,9 @@ impl Settings {
             self.hooks = Some(theirs.clone());
             return;
         };
+        if Arc::ptr_eq(ours, theirs) {
+            return;
+        }
         self.hooks = Some(Arc::new(Hooks {
             limits: ours.limits.merge(&theirs.limits, Pick::Least),
             category_deadlines: std::array::from_fn(|category| {

@@ -115,7 +115,8 @@ impl Outgoing {
     /// Takes on what layers beneath have added to the settings, such as a retry layer's attempt cap.
     pub(crate) fn adopt_inner_settings(&mut self) {
         if let Some(settings) = &self.call.record().settings {
-            self.settings.clone_from(settings);
+            // Added to ours, not put in their place: a hedge's may come from layers above this one.
+            self.settings.absorb(settings);
         }
     }
 
