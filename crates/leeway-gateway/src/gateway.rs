@@ -6,8 +6,6 @@ use http::header::EXPECT;
 use http::request::Parts;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
-use tower::ServiceExt;
-use tower_leeway::advice::{AdviceTexts, Reason};
 use tower_leeway::config::Setup;
 use tower_leeway::monitor::PROMETHEUS_CONTENT_TYPE;
 use tower_leeway::{Body, proxy};
@@ -58,21 +56,13 @@ impl Gateway {
         if let Some(page) = head.uri.path().strip_prefix("/_leeway/") {
             return self.own_page(&head.method, page);
         }
-        let service = self.routes.enter(&mut head)?;
+        let route = self.routes.enter(&mut head)?;
         // The token is still there at this point, so that runs belong to its holder.
         proxy::prepare_request(&mut head)
             .map_err(|error| Rejection::bad_request(error.to_string()))?;
         self.access.remove_token(&mut head.headers);
         let (body, _claim) = self.intake.read(body).await?;
-        let call = service
-            .clone()
-            .oneshot(Request::from_parts(head, Body::from(body)));
-        // The stack answers errors itself, though its type allows them.
-        let mut response = (call.await).unwrap_or_else(|_| {
-            AdviceTexts::new()
-                .advise(Reason::ProviderDown, None)
-                .to_response()
-        });
+        let mut response = route.send(Request::from_parts(head, body.into())).await;
         proxy::prepare_response(&mut response);
         Ok(response)
     }

@@ -5,9 +5,10 @@ use std::io;
 use std::sync::Once;
 
 use http::request::Parts;
-use http::{StatusCode, Uri};
-use tower::Layer;
-use tower_leeway::{HttpClient, Leeway, Monitor, config, monitor};
+use http::{Request, Response, StatusCode, Uri};
+use tower::{Layer, ServiceExt};
+use tower_leeway::advice::{AdviceTexts, Reason};
+use tower_leeway::{Body, HttpClient, Leeway, Monitor, config, monitor};
 
 use crate::rejection::Rejection;
 use crate::status::Status;
@@ -15,7 +16,7 @@ use crate::status::Status;
 /// Longest path first.
 pub(crate) struct Routes(Vec<Route>);
 
-struct Route {
+pub(crate) struct Route {
     settings: config::Route,
     service: Leeway<HttpClient>,
     monitor: Monitor,
@@ -45,8 +46,8 @@ impl Routes {
         Ok(Self(routes))
     }
 
-    /// The stack for this request, whose path loses the part that chose it.
-    pub(crate) fn enter(&self, head: &mut Parts) -> Result<&Leeway<HttpClient>, Rejection> {
+    /// The route for this request, whose path loses the part that chose it.
+    pub(crate) fn enter(&self, head: &mut Parts) -> Result<&Route, Rejection> {
         let Some(route) = self.0.iter().find(|route| route.serves(head.uri.path())) else {
             let message = "No route of this gateway serves that path.";
             return Err(Rejection::new(StatusCode::NOT_FOUND, "no_route", message));
@@ -63,7 +64,7 @@ impl Routes {
                 tracing::warn!(route, "calls without an x-run-id header have no run budget");
             });
         }
-        Ok(&route.service)
+        Ok(route)
     }
 
     pub(crate) fn status(&self) -> Status {
@@ -91,6 +92,17 @@ impl Routes {
 }
 
 impl Route {
+    pub(crate) async fn send(&self, request: Request<Body>) -> Response<Body> {
+        // The stack answers errors itself, though its type allows them.
+        let mut response = (self.service.clone().oneshot(request).await).unwrap_or_else(|_| {
+            AdviceTexts::new()
+                .advise(Reason::ProviderDown, None)
+                .to_response()
+        });
+        self.settings.secrets.conceal(&mut response).await;
+        response
+    }
+
     fn prefix(&self) -> &str {
         self.settings.path.trim_end_matches('/')
     }

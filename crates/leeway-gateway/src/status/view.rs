@@ -185,8 +185,8 @@ fn name(text: &str) -> String {
 fn number(count: u64) -> String {
     match count {
         ..100_000 => count.to_string(),
-        ..1_000_000 => format!("{}k", count / 1000),
-        ..1_000_000_000 => format!("{:.1}M", count as f64 / 1e6),
+        100_000..1_000_000 => format!("{}k", count / 1000),
+        1_000_000..1_000_000_000 => format!("{:.1}M", count as f64 / 1e6),
         _ => format!("{:.1}G", count as f64 / 1e9),
     }
 }

@@ -1,4 +1,4 @@
-use leeway_testkit::{ClosedPort, Provider, Quota, Reply};
+use leeway_testkit::{ClosedPort, Provider, Quota, Received, Reply};
 
 use crate::harness::{Gateway, chat, leeway};
 
@@ -114,6 +114,27 @@ async fn nothing_in_a_request_sends_it_to_another_host() {
         assert!(sent.uri.path().starts_with("/v1/"));
         assert!(!format!("{:?}", sent.headers).contains(&other.to_string()));
     }
+}
+
+#[tokio::test]
+async fn a_provider_that_quotes_the_gateways_key_does_not_give_it_away() {
+    let quoting = |sent: &Received| {
+        let uri = sent.uri.to_string();
+        Reply::status(404)
+            .header("x-asked-for", &uri)
+            .body(format!("no {uri}"))
+    };
+    let server = Provider::silent().respond(quoting).serve();
+    let provider = format!(
+        "{{ url = '{}', key_env = 'KEY', key_query = 'key' }}",
+        server.url()
+    );
+    let settings = format!("[[route]]\nprovider = [{provider}]");
+    let gateway = Gateway::with_file(&settings, &[("KEY", "planted+")]).await;
+
+    let answer = gateway.fetch("/a").await;
+    assert_eq!(answer.text(), "no /a?key=**********");
+    assert_eq!(answer.header("x-asked-for"), "/a?key=**********");
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leeway_testkit::{Provider, Quota, Received, Reply};
+use leeway_testkit::{Provider, Quota, Reply};
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -27,8 +27,15 @@ async fn python(script: &str, base_url: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// A provider under a tight quota, whose first answers are a 429 and a 503, and its fallback.
-fn troubled_pair(provider: fn() -> Provider) -> [Provider; 2] {
+/// Runs a script that does 20 jobs of `turns` calls at once and then overspends a run, first plain
+/// and then streamed. Both providers have a tight quota, and the first begins with a 429 and a 503.
+async fn assert_weathers_trouble(
+    script: &str,
+    preset: &str,
+    provider: fn() -> Provider,
+    turns: usize,
+) {
+    const BUDGET: usize = 3;
     let faults = [
         Reply::status(429).header("retry-after", 1),
         Reply::status(503),
@@ -39,20 +46,12 @@ fn troubled_pair(provider: fn() -> Provider) -> [Provider; 2] {
             .quota(Quota::per_second(8))
             .latency(LATENCY)
     };
-    [tight("first-key").script(faults), tight("second-key")]
-}
-
-/// Runs a script against `providers`, and gives its output and the gateway's figures.
-async fn through_gateway(
-    script: &str,
-    preset: &str,
-    providers: &[Provider; 2],
-) -> (String, serde_json::Value) {
+    let providers = [tight("first-key").script(faults), tight("second-key")];
     let servers = providers.each_ref().map(Provider::serve);
     let [first, second] = servers.each_ref().map(|server| server.url());
     let settings = format!(
         "[[route]]
-        run_budget.calls = 3
+        run_budget.calls = {BUDGET}
         provider = [
             {{ preset = '{preset}', url = '{first}', key_env = 'FIRST_KEY' }},
             {{ preset = '{preset}', url = '{second}', key_env = 'SECOND_KEY' }},
@@ -60,24 +59,31 @@ async fn through_gateway(
     );
     let keys = [("FIRST_KEY", "first-key"), ("SECOND_KEY", "second-key")];
     let gateway = Gateway::with_file(&settings, &keys).await;
-    let output = python(
-        script,
-        &gateway.url(if preset == "openai" { "/v1" } else { "" }),
-    )
-    .await;
-    let status = gateway.fetch("/_leeway/status").await.json();
-    (output, status["routes"]["/"]["total"].clone())
-}
 
-fn served(providers: &[Provider], wanted: impl Fn(&Received) -> bool) -> usize {
-    let requests = providers.iter().flat_map(Provider::requests);
-    requests
-        .filter(|sent| sent.status.is_some_and(|status| status == 200) && wanted(sent))
-        .count()
-}
+    let output = python(script, &gateway.url("")).await;
 
-fn is_streamed(sent: &Received) -> bool {
-    sent.json()["stream"] == true
+    assert!(
+        output.contains("20 of 20 plain") && output.contains("20 of 20 streamed"),
+        "{output}"
+    );
+    assert_eq!(
+        output.matches("the budget for this run is used up").count(),
+        2,
+        "{output}"
+    );
+    assert_eq!(providers[0].statuses()[..2], [429, 503]);
+    assert!(providers.iter().all(|provider| provider.accepted() > 0));
+
+    let each_way = 20 * turns + BUDGET;
+    let (streamed, plain): (Vec<_>, Vec<_>) = (providers.iter().flat_map(Provider::requests))
+        .filter(|sent| sent.status.is_some_and(|status| status == 200))
+        .partition(|sent| sent.json()["stream"] == true);
+    assert_eq!((plain.len(), streamed.len()), (each_way, each_way));
+
+    // An SDK that retried the refusals would have made more calls.
+    let figures = &gateway.fetch("/_leeway/status").await.json()["routes"]["/"]["total"];
+    assert_eq!(figures["failure_reasons"]["budget_spent"], 2);
+    assert_eq!(figures["calls"], 2 * each_way + 2);
 }
 
 #[tokio::test]
@@ -104,72 +110,11 @@ async fn openai_completes_300_concurrent_calls_under_a_quota() {
 #[tokio::test]
 #[ignore = "needs the Python SDKs in .venv"]
 async fn agents_complete_their_runs_and_stop_at_the_budget() {
-    let providers = troubled_pair(Provider::openai);
-    let (output, figures) = through_gateway("openai_agents_swarm.py", "openai", &providers).await;
-
-    assert!(output.contains("20 of 20 plain runs completed"), "{output}");
-    assert!(
-        output.contains("20 of 20 streamed runs completed"),
-        "{output}"
-    );
-    assert_eq!(
-        output.matches("the budget for this run is used up").count(),
-        2,
-        "{output}"
-    );
-    // Two turns in each of 40 runs, and three calls on each of two budgets.
-    assert_eq!(
-        (
-            served(&providers, |_| true),
-            served(&providers, is_streamed)
-        ),
-        (86, 43)
-    );
-    assert_eq!(providers[0].statuses()[..2], [429, 503]);
-    assert!(providers.iter().all(|provider| provider.accepted() > 0));
-    // An SDK that retried the refusals would have made more calls.
-    assert_eq!(
-        (
-            &figures["calls"],
-            &figures["failure_reasons"]["budget_spent"]
-        ),
-        (&88.into(), &2.into())
-    );
+    assert_weathers_trouble("openai_agents_swarm.py", "openai", Provider::openai, 2).await;
 }
 
 #[tokio::test]
 #[ignore = "needs the Python SDKs in .venv"]
 async fn anthropic_completes_its_messages_and_stops_at_the_budget() {
-    let providers = troubled_pair(Provider::anthropic);
-    let (output, figures) = through_gateway("anthropic_messages.py", "anthropic", &providers).await;
-
-    assert!(
-        output.contains("20 of 20 plain messages completed"),
-        "{output}"
-    );
-    assert!(
-        output.contains("20 of 20 streamed messages completed"),
-        "{output}"
-    );
-    assert_eq!(
-        output.matches("the budget for this run is used up").count(),
-        2,
-        "{output}"
-    );
-    assert_eq!(
-        (
-            served(&providers, |_| true),
-            served(&providers, is_streamed)
-        ),
-        (46, 23)
-    );
-    assert_eq!(providers[0].statuses()[..2], [429, 503]);
-    assert!(providers.iter().all(|provider| provider.accepted() > 0));
-    assert_eq!(
-        (
-            &figures["calls"],
-            &figures["failure_reasons"]["budget_spent"]
-        ),
-        (&48.into(), &2.into())
-    );
+    assert_weathers_trouble("anthropic_messages.py", "anthropic", Provider::anthropic, 1).await;
 }

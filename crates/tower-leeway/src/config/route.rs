@@ -1,5 +1,6 @@
 //! A `[[route]]` table, and the stack that it describes.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::num::{NonZeroU32, NonZeroUsize};
 
@@ -14,6 +15,7 @@ use super::tables::{
 use super::values::{Environment, Maybe, Time};
 use crate::advice::{AdviceTexts, Reason};
 use crate::failover::Strategy;
+use crate::proxy::Secrets;
 use crate::stack::MAX_IN_FLIGHT;
 use crate::{
     Budget, BudgetLayer, ConcurrencyLimitLayer, LeewayLayer, Profile, ProviderFailoverLayer,
@@ -70,6 +72,8 @@ pub struct Route {
     pub providers: Vec<String>,
     /// Whether each named run has a budget.
     pub has_run_budget: bool,
+    /// The keys that it took from the environment.
+    pub secrets: Secrets,
     /// The stack. It takes requests whose URI is a path below the providers' base URLs.
     pub stack: LeewayLayer,
 }
@@ -101,6 +105,8 @@ impl RouteConfig {
     /// If a variable is missing, or a setting is unusable or at odds with another.
     pub fn build(&self, env: impl Fn(&str) -> Option<String>) -> Result<Route, ConfigError> {
         let (profile, providers) = (self.profile()?, self.provider_names()?);
+        let keys = RefCell::new(Vec::new());
+        let env = |name: &str| env(name).inspect(|key| keys.borrow_mut().push(key.clone()));
         let texts = (self.advice.iter()).fold(AdviceTexts::new(), |texts, (reason, text)| {
             texts.set(*reason, text)
         });
@@ -129,6 +135,7 @@ impl RouteConfig {
             profile,
             providers,
             has_run_budget,
+            secrets: Secrets::new(keys.take()),
             stack,
         })
     }

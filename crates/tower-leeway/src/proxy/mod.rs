@@ -21,16 +21,18 @@
 
 mod options;
 mod report;
+mod secrets;
 
 #[cfg(test)]
 mod tests;
 
-use http::header::CONNECTION;
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Response, Version};
 use smallvec::SmallVec;
 
 pub use options::InvalidHeader;
+pub use secrets::Secrets;
 
 /// Turns a request that a server has received into one for the stack.
 ///
@@ -109,6 +111,10 @@ fn strip(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
         .filter(|name| !name.eq_ignore_ascii_case(b"keep-alive"))
         .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok());
     unwanted.extend(listed);
+    // Beside chunked framing, a length was not what the body was read by.
+    if unwanted.contains(&TRANSFER_ENCODING) {
+        unwanted.push(CONTENT_LENGTH);
+    }
     for name in unwanted {
         headers.remove(name);
     }

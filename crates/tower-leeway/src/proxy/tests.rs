@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use http::Request;
+use http_body_util::BodyExt;
 use leeway_testkit as kit;
 use tower::{Layer, ServiceExt};
 
@@ -103,4 +104,43 @@ async fn any_name_and_advice_fit_in_headers() {
     assert_eq!(headers["x-leeway-provider"], "b");
     assert_eq!(headers["x-leeway-reason"], "bad_request");
     assert_eq!(headers["x-leeway-advice"], "100%25%0An%C3%B6");
+}
+
+#[test]
+fn a_length_beside_chunked_framing_is_not_passed_on() {
+    let head = prepared(&[("content-length", "3"), ("transfer-encoding", "chunked")]);
+    assert!(head.unwrap().headers.is_empty());
+}
+
+async fn concealed(reply: kit::Reply) -> (HeaderMap, bytes::Bytes) {
+    let service = LeewayLayer::default().layer(kit::Provider::silent().always(reply));
+    let mut response = service.oneshot(Request::new(Body::empty())).await.unwrap();
+    Secrets::new(["key/12345", "none"])
+        .conceal(&mut response)
+        .await;
+    let (head, body) = response.into_parts();
+    (head.headers, body.collect().await.unwrap().to_bytes())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_a_provider_quotes_is_masked() {
+    let error = kit::Reply::status(401)
+        .body("none like key/12345")
+        .byte_by_byte();
+    assert_eq!(concealed(error).await.1, "none like *********");
+
+    let moved = kit::Reply::status(301).header("location", "/a/?key=key%2F12345");
+    let (headers, body) = concealed(moved.body("key%2F12345")).await;
+    assert_eq!(headers["location"], "/a/?key=***********");
+    assert_eq!(body, "***********");
+
+    let page = kit::Reply::ok().header("link", "</?key=key/12345>");
+    assert_eq!(concealed(page).await.0["link"], "</?key=*********>");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_never_ends_gives_way_to_the_advice() {
+    let endless = kit::Reply::status(400).then_repeat(Duration::from_secs(1), "key/12345");
+    let error: serde_json::Value = serde_json::from_slice(&concealed(endless).await.1).unwrap();
+    assert_eq!(error["error"]["code"], "bad_request");
 }
