@@ -111,16 +111,17 @@ impl Ceilings {
             .for_each(|(limiter, cost)| limiter.charge(cost.into()));
     }
 
-    pub(super) fn refund(&self, demand: &Demand) {
+    /// Undoes a charge made `age` ago, except for what the passing of time may have undone.
+    pub(super) fn refund(&self, demand: &Demand, age: Duration) {
         self.costs(demand)
-            .for_each(|(limiter, cost)| limiter.give_back(cost.into()));
+            .for_each(|(limiter, cost)| limiter.give_back(cost.into(), age));
     }
 
     /// Replaces the tokens reserved for `demand` by those that it `used`.
     pub(super) fn settle(&self, demand: &Demand, used: u64) {
         let Some(limiter) = &self.tokens else { return };
         let reserved = u64::from(limiter.reservation(demand));
-        limiter.give_back(reserved.saturating_sub(used));
+        limiter.give_back(reserved.saturating_sub(used), Duration::ZERO);
         limiter.charge(used.saturating_sub(reserved));
     }
 
@@ -179,8 +180,10 @@ impl Limiter {
         (self.full_at.0).update(Relaxed, Relaxed, |at| (at.max(now) + time).min(latest));
     }
 
-    fn give_back(&self, cost: u64) {
-        let time = self.time_to_earn(cost);
+    fn give_back(&self, cost: u64, age: Duration) {
+        let time = self
+            .time_to_earn(cost)
+            .saturating_sub(age.as_nanos() as u64);
         (self.full_at.0).update(Relaxed, Relaxed, |at| at.saturating_sub(time));
     }
 

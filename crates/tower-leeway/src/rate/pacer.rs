@@ -31,6 +31,8 @@ pub(super) struct Pass {
     ticket: Ticket,
     generation: u32,
     demand: Demand,
+    #[cfg(feature = "ceilings")]
+    taken: Instant,
 }
 
 impl Pacer {
@@ -94,12 +96,14 @@ impl Capacity for Pacer {
             ticket: self.quota.take(now, demand),
             generation: self.generation,
             demand: *demand,
+            #[cfg(feature = "ceilings")]
+            taken: now,
         }
     }
 
     fn release(&mut self, _: Instant, pass: Pass) {
         #[cfg(feature = "ceilings")]
-        self.ceilings.refund(&pass.demand);
+        self.ceilings.refund(&pass.demand, pass.taken.elapsed());
         self.tell(pass, Quota::unsent);
     }
 }
