@@ -138,6 +138,11 @@ where
         };
         clock::expire();
         judge::response(request, &mut outcome, timing).await;
+        // A stream that said nothing in time is closed, or it would run on and be billed unseen.
+        let is_open = |response: &Response<Body>| response.body().is_open();
+        if outcome.finding.fate == Fate::Unknown && outcome.response().is_some_and(is_open) {
+            outcome = timed_out(timing.limit - now, timing.limit == deadline);
+        }
         let index = hand_off.finish(|attempt| {
             attempt.verdict = outcome.finding.verdict();
             attempt.fate = outcome.finding.fate;
