@@ -1,7 +1,9 @@
 //! Every order of the six layers keeps every promise.
 
+use leeway_testkit::Quota;
 use leeway_tests::scenarios::Subject;
 use leeway_tests::{Call, Fault, Kind, Part, Setup, Trial, ms, orders};
+use tower_leeway::Profile;
 
 fn in_every_order(scenario: fn(&Subject<'_>)) {
     let orders = orders(&Part::OURS);
@@ -80,4 +82,43 @@ fn a_hedge_does_not_lift_the_attempt_cap_of_a_retry_layer_beneath() {
         calls: vec![Call::new(Kind::Prompt, 0).meeting([Fault::Hang; 9])],
     };
     assert_eq!(trial.run().passed().sends, [2]);
+}
+
+#[test]
+fn a_keyed_job_stays_with_its_provider_when_its_retry_is_turned_away() {
+    let mut setup = Setup {
+        profile: Profile::Generic,
+        ..Setup::default()
+    };
+    // The first call shows the pacer a quota with room for one more.
+    setup.providers[0].1 = vec![Quota::per_minute(2)];
+    let job = Call {
+        start: ms(200),
+        ..Call::new(Kind::KeyedJob, 0)
+    };
+    let trial = Trial {
+        order: vec![Part::Failover, Part::Retry, Part::Rate],
+        setup,
+        calls: vec![Call::new(Kind::Job, 0), job.meeting([Fault::EndlessError])],
+    };
+    assert_eq!(trial.run().passed().sends, [1, 1]);
+}
+
+#[test]
+fn a_stream_that_is_given_up_is_closed_before_the_next_provider_is_tried() {
+    // Its headers come within the first provider's half of the time, and its content just after.
+    let call = Call {
+        latency: ms(980),
+        deadline: Some(ms(2000)),
+        ..Call::new(Kind::Stream, 0)
+    };
+    let trial = Trial {
+        order: vec![Part::ReadyMade],
+        setup: Setup {
+            slots: 1,
+            ..Setup::default()
+        },
+        calls: vec![call],
+    };
+    assert!(trial.run().passed().sends[0] > 1);
 }

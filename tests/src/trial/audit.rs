@@ -355,7 +355,12 @@ impl Evidence<'_> {
             .order
             .iter()
             .any(|part| Part::TOWERS.contains(part));
-        if has_towers || !self.trial.has_under(Part::Rate, &others) {
+        // A call that waits for any provider is admitted there, before the layers in between.
+        let ours = self.trial.ours();
+        let mut under_failover = ours.iter().skip_while(|part| **part != Part::Failover);
+        let may_queue_between =
+            under_failover.any(|part| matches!(part, Part::Concurrency | Part::Budget));
+        if has_towers || may_queue_between || !self.trial.has_under(Part::Rate, &others) {
             return;
         }
         let ceiling = Limiter::new([Quota::per_second(self.trial.setup.ceiling.into())]);

@@ -69,7 +69,7 @@ impl<'a> Route<'a> {
                 let (index, outcome) = self.attempt_with_hedge(request, index, grant, next).await;
                 request.adopt_inner_settings();
                 if let Some(refusal) = outcome.finding.turned_away() {
-                    if !self.skips(request, index, refusal) {
+                    if !self.skips(request, index, refusal) || request.is_in_doubt() {
                         return outcome.or_earlier(failure);
                     }
                     round.refusals.push((index, refusal.clone()));
@@ -216,22 +216,14 @@ impl Round {
 }
 
 fn may_move_on<E>(request: &Outgoing, outcome: &Outcome<E>, translated: bool) -> bool {
-    // The chain as well, since a retry layer beneath may have met a failure before this rejection.
-    let may_have_acted = || {
-        let record = request.call.record();
-        outcome.finding.fate.may_have_acted()
-            || record
-                .attempts
-                .iter()
-                .any(|attempt| attempt.fate.may_have_acted())
-    };
     let is_final = match outcome.finding.verdict() {
         Verdict::Success => true,
         // One API's rejection of a translation says nothing of what another would take.
         Verdict::BadRequest => !translated,
         _ => false,
     };
-    !is_final && (request.repeat() == Repeat::Anywhere || !may_have_acted())
+    let may_have_acted = outcome.finding.fate.may_have_acted() || request.is_in_doubt();
+    !is_final && (request.repeat() == Repeat::Anywhere || !may_have_acted)
 }
 
 /// The failure to report: the latest, unless an earlier one may pass and this will not.

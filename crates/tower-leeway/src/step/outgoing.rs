@@ -300,6 +300,13 @@ impl Outgoing {
         (with_output(0), with_output(USUAL_OUTPUT_TOKENS))
     }
 
+    /// Whether a request that is unsafe to repeat may have taken effect at any attempt so far. The
+    /// latest outcome cannot tell, as a retry may have been turned away after a failure.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        let has_acted = |attempt: &crate::Attempt| attempt.fate.may_have_acted();
+        self.repeat() != Repeat::Anywhere && self.call.record().attempts.iter().any(has_acted)
+    }
+
     pub(crate) fn repeat(&self) -> Repeat {
         let harmless = self.options().repeatable.unwrap_or_else(|| {
             self.head.method.is_idempotent()

@@ -228,7 +228,7 @@ fn depart<E>(
         .or(Reason::of(finding.verdict()));
     let advice = reason.map(|reason| {
         let unsure = finding.fate.may_have_acted() && request.repeat() != Repeat::Anywhere;
-        let reason = if unsure {
+        let reason = if unsure || request.is_in_doubt() {
             Reason::OutcomeUnknown
         } else {
             reason
