@@ -60,7 +60,9 @@ fn main() -> ExitCode {
 fn run(cli: &Cli) -> Result<(), BoxError> {
     match &cli.command {
         Some(Command::Check { file }) => {
-            print(&settings::summary(&settings::from_file(file, None)?))
+            print(&settings::summary(&settings::from_file(file, |config| {
+                config
+            })?))
         }
         Some(Command::Status(args)) => Runtime::new()?.block_on(status::run(args)),
         Some(Command::Explain(args)) => explain::run(args),
@@ -69,7 +71,16 @@ fn run(cli: &Cli) -> Result<(), BoxError> {
             cli.log.start();
             let gateway = Gateway::new(&setup)?;
             let runtime = Runtime::new()?;
-            let outcome = runtime.block_on(server::serve(gateway, &setup.server));
+            let outcome = runtime.block_on(async {
+                if let Some(fleet) = &setup.fleet {
+                    fleet.connect().await;
+                }
+                let outcome = server::serve(gateway, &setup.server).await;
+                if let Some(fleet) = &setup.fleet {
+                    fleet.flush().await;
+                }
+                outcome
+            });
             // A name look-up that hangs must not keep the process alive.
             runtime.shutdown_background();
             Ok(outcome?)

@@ -26,6 +26,9 @@ pub(crate) struct Args {
     /// The most calls for each run, which the x-run-id header names
     #[arg(long, value_name = "CALLS")]
     run_budget: Option<u64>,
+    /// Share quotas, run budgets, the cache and breakers with other gateways, through this Redis
+    #[arg(long, value_name = "URL")]
+    redis: Option<String>,
     /// A TOML file of routes, providers and limits
     #[arg(long, value_name = "FILE", conflicts_with_all = ["upstream", "profile", "run_budget"])]
     config: Option<PathBuf>,
@@ -34,32 +37,44 @@ pub(crate) struct Args {
 impl Args {
     pub(crate) fn load(&self) -> Result<Setup, BoxError> {
         if let Some(file) = &self.config {
-            return from_file(file, self.listen);
+            return from_file(file, |config| self.amend(config));
         }
         let mut route = RouteConfig::new(self.profile, &self.upstream);
         if let Some(calls) = self.run_budget {
             route = route.run_calls(calls);
         }
-        build(Config::new(route), self.listen).map_err(|error| {
+        build(&self.amend(Config::new(route))).map_err(|error| {
             let source = match error.key() {
                 "server.listen" => "--listen",
                 "server.token_env" => "LEEWAY_TOKEN",
+                "redis" => "--redis",
                 _ => "--upstream",
             };
             format!("{source}: {}", error.message()).into()
         })
     }
+
+    /// Applies the flags that take the place of a file's settings.
+    fn amend(&self, mut config: Config) -> Config {
+        if let Some(address) = self.listen {
+            config = config.listen(address);
+        }
+        if let Some(url) = &self.redis {
+            config = config.redis(url);
+        }
+        config
+    }
 }
 
-pub(crate) fn from_file(path: &Path, listen: Option<SocketAddr>) -> Result<Setup, BoxError> {
-    let setup = read(path).and_then(|text| Ok(build(Config::from_toml(&text)?, listen)?));
+pub(crate) fn from_file(
+    path: &Path,
+    amend: impl FnOnce(Config) -> Config,
+) -> Result<Setup, BoxError> {
+    let setup = read(path).and_then(|text| Ok(build(&amend(Config::from_toml(&text)?))?));
     setup.map_err(|error| format!("{}: {error}", path.display()).into())
 }
 
-fn build(mut config: Config, listen: Option<SocketAddr>) -> Result<Setup, ConfigError> {
-    if let Some(address) = listen {
-        config = config.listen(address);
-    }
+fn build(config: &Config) -> Result<Setup, ConfigError> {
     config.build(|name| std::env::var(name).ok())
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 use tower_leeway::Money;
 use tower_leeway::failover::BreakerState;
+use tower_leeway::fleet::{FleetState, FleetStatus};
 use tower_leeway::monitor::{Figures, Level, QuotaState, Snapshot};
 use tower_leeway::reading::Unit;
 
@@ -23,7 +24,26 @@ pub(super) fn render(status: &Status) -> String {
         let quotas: String = snapshot.quotas.iter().map(quota).collect();
         format!("{heading}\n{}{quotas}", providers(snapshot))
     });
-    routes.collect::<Vec<_>>().join("\n")
+    let shared = status
+        .routes
+        .values()
+        .find_map(|route| route.fleet.as_ref());
+    routes
+        .chain(shared.map(fleet))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+fn fleet(status: &FleetStatus) -> String {
+    let cause = status.last_error.as_deref().map(name).unwrap_or_default();
+    let state = match status.state {
+        FleetState::Up => style("up".to_owned()).green(),
+        FleetState::Connecting => style("connecting".to_owned()).yellow(),
+        FleetState::Down => style(format!("down ({cause})")).red(),
+    };
+    let (round_trips, outages) = (number(status.round_trips), number(status.outages));
+    let server = name(&status.server);
+    format!("Redis at {server}: {state}, {round_trips} round trips, {outages} outages\n")
 }
 
 fn totals(total: &Figures) -> String {

@@ -1,6 +1,7 @@
 //! The real program, over loopback, against simulated providers.
 
 mod commands;
+mod fleet;
 mod harness;
 mod limits;
 mod proxying;

@@ -24,6 +24,8 @@
 
 mod error;
 mod provider;
+#[cfg(feature = "redis")]
+mod redis;
 mod route;
 mod server;
 mod tables;
@@ -50,6 +52,8 @@ use server::ServerConfig;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     server: ServerConfig,
+    #[cfg(feature = "redis")]
+    redis: Option<redis::RedisConfig>,
     #[serde(rename = "route")]
     routes: Vec<RouteConfig>,
     #[serde(skip)]
@@ -64,6 +68,9 @@ pub struct Setup {
     pub server: Server,
     /// The routes, in the order given. There is at least one, and no two have the same path.
     pub routes: Vec<Route>,
+    /// The fleet that every route has joined, if there is one.
+    #[cfg(feature = "redis")]
+    pub fleet: Option<crate::Fleet>,
 }
 
 impl Config {
@@ -98,6 +105,14 @@ impl Config {
         self
     }
 
+    /// Replaces the URL of the Redis through which the routes share their state.
+    #[cfg(feature = "redis")]
+    #[must_use]
+    pub fn redis(mut self, url: impl Into<String>) -> Self {
+        self.redis.get_or_insert_default().replace_url(url.into());
+        self
+    }
+
     /// Builds every route, with keys and tokens from the variables that `env` looks up.
     ///
     /// # Errors
@@ -112,9 +127,26 @@ impl Config {
             Ok(Setup {
                 server,
                 routes: self.build_routes(&env)?,
+                #[cfg(feature = "redis")]
+                fleet: self
+                    .redis
+                    .as_ref()
+                    .map(|redis| redis.build(&env))
+                    .transpose()?,
             })
         });
+        #[cfg(feature = "redis")]
+        let setup = setup.and_then(|setup| self.join_routes(setup));
         setup.map_err(|error| self.lines.locate(error))
+    }
+
+    #[cfg(feature = "redis")]
+    fn join_routes(&self, mut setup: Setup) -> Result<Setup, ConfigError> {
+        for (index, (config, route)) in self.routes.iter().zip(&mut setup.routes).enumerate() {
+            let joined = config.join(route, setup.fleet.as_ref());
+            joined.map_err(|error| error.within(format_args!("route[{index}]")))?;
+        }
+        Ok(setup)
     }
 
     fn build_routes(&self, env: values::Environment<'_>) -> Result<Vec<Route>, ConfigError> {

@@ -48,10 +48,14 @@ pub struct RouteConfig {
     token_ceiling: Option<CeilingConfig>,
     floor: Option<u64>,
     max_in_flight: Option<NonZeroUsize>,
+    #[cfg(feature = "redis")]
+    fleet_max_in_flight: Option<NonZeroUsize>,
     max_queue: Option<usize>,
 
     run_budget: Option<BudgetConfig>,
     run_lifetime: Option<Time>,
+    #[cfg(feature = "redis")]
+    allow_unchecked_runs: bool,
     total_budget: Option<BudgetConfig>,
     prices: BTreeMap<String, PriceConfig>,
     default_price: Option<PriceConfig>,
@@ -138,6 +142,37 @@ impl RouteConfig {
             secrets: Secrets::new(keys.take()),
             stack,
         })
+    }
+
+    /// Has the route share its state with the routes of the same path and profile in the fleet.
+    #[cfg(feature = "redis")]
+    pub(super) fn join(
+        &self,
+        route: &mut Route,
+        fleet: Option<&crate::Fleet>,
+    ) -> Result<(), ConfigError> {
+        let Some(fleet) = fleet else {
+            return match self.fleet_max_in_flight {
+                Some(_) => Err(ConfigError::new(
+                    "fleet_max_in_flight",
+                    "this needs a [redis] table",
+                )),
+                None => Ok(()),
+            };
+        };
+        let name = &*format!("{} {}", route.path, route.profile);
+        let cap = |layer: ConcurrencyLimitLayer, limit: NonZeroUsize| {
+            layer.fleet_limit(name, limit.get())
+        };
+        route.stack = (route.stack.clone().fleet(fleet.clone()))
+            .cache(self.cache.build()?.map(|cache| cache.fleet_name(name)))
+            .budget(
+                self.budget()?
+                    .fleet_name(name)
+                    .allow_unchecked(self.allow_unchecked_runs),
+            )
+            .concurrency(self.concurrency().maybe(self.fleet_max_in_flight, cap));
+        Ok(())
     }
 
     fn path(&self) -> Result<String, ConfigError> {

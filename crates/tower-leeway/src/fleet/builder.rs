@@ -182,7 +182,7 @@ pub struct InvalidFleet(&'static str);
 
 impl fmt::Display for InvalidFleet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Redis: {}", self.0)
+        f.write_str(self.0)
     }
 }
 
