@@ -332,3 +332,32 @@ async fn the_breaker_opens_when_the_file_says() {
     }
     assert_eq!(a.received(), 2);
 }
+
+#[cfg(feature = "redis")]
+#[test]
+fn a_mistake_in_the_redis_table_is_named_without_its_secrets() {
+    let route = "[[route]]\nprovider = [{ url = \"http://a.test\" }]";
+    let url = format!("url = \"redis://:{SECRET}@r.test\"");
+    for (table, cause) in [
+        (String::new(), "one of url and url_env"),
+        ("url_env = \"MY_KEY\"".to_owned(), "the URL must"),
+        (
+            format!("{url}\npassword_env = \"NO_KEY\""),
+            "NO_KEY is not set",
+        ),
+        (format!("{url}\nnamespace = \"a b\""), "the namespace must"),
+        (
+            format!("{url}\nca_file = \"no such file\""),
+            "redis.ca_file",
+        ),
+    ] {
+        let error = setup(&format!("[redis]\n{table}\n{route}"))
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains(cause) && !error.contains(SECRET), "{error}");
+    }
+    let alone = setup(&format!("{route}\nfleet_max_in_flight = 5")).unwrap_err();
+    assert_eq!(alone.key(), "route[0].fleet_max_in_flight");
+    let joined = setup(&format!("[redis]\n{url}\n{route}")).unwrap();
+    assert!(joined.fleet.is_some() && !format!("{joined:?}").contains(SECRET));
+}

@@ -116,3 +116,43 @@ async fn tls_needs_the_authority_and_the_password() {
         assert!(!format!("{status:?}").contains("hunter"));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_server_that_asks_for_a_certificate_is_shown_one() {
+    let redis = RedisServer::secured("hunter2");
+    let read = |name| std::fs::read(redis.authority().with_file_name(name)).unwrap();
+    redis.command(&[
+        "CONFIG",
+        "SET",
+        "tls-ca-cert-file",
+        "ca.pem",
+        "tls-auth-clients",
+        "yes",
+    ]);
+    let bare = builder(&redis).root_certificates(read("ca.pem"));
+    let known = (bare.clone()).client_certificate(read("server.pem"), read("server.key"));
+    assert_eq!(count(&bare.build().unwrap(), 0).await, Err(Unavailable));
+    assert_eq!(count(&known.build().unwrap(), 0).await, Ok(1));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_cluster_is_rejoined_when_its_failed_node_is_back() {
+    let mut nodes = RedisServer::cluster(3);
+    let closed = ClosedPort::reserve();
+    let fleet = Fleet::builder(&closed.url().replace("http", "redis")).node(&nodes[0].url());
+    let fleet = fleet.build().unwrap();
+    let all_answer = async || {
+        let counts = futures_util::future::join_all((0..30).map(|subject| count(&fleet, subject)));
+        counts.await.iter().all(Result::is_ok)
+    };
+    until("it joins through the second node", all_answer).await;
+    for node in &mut nodes {
+        node.freeze();
+        assert!(!all_answer().await);
+        assert_eq!(fleet.status().state, FleetState::Down);
+        node.restart();
+        until("it rejoins", all_answer).await;
+    }
+}
