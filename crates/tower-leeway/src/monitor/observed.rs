@@ -26,6 +26,7 @@ pub(super) struct Ending<'a> {
 }
 
 impl Observed {
+    #[inline]
     pub(crate) fn new(request: Outgoing, is_outermost: bool) -> Self {
         Self {
             span: (is_outermost && spans::are_wanted())
@@ -37,6 +38,7 @@ impl Observed {
     }
 
     /// The future that `run` makes of this, within the call's span.
+    #[inline]
     pub(crate) fn run<E: 'static>(
         self,
         run: impl FnOnce(Self) -> ResponseFuture<E>,
@@ -48,6 +50,7 @@ impl Observed {
     }
 
     /// Notes the answer. What it spent is counted when its body has ended.
+    #[inline]
     pub(crate) fn end(
         &mut self,
         finding: &Finding,
@@ -114,6 +117,7 @@ impl Observed {
 }
 
 impl Drop for Observed {
+    #[inline]
     fn drop(&mut self) {
         if self.is_open {
             self.cancel();

@@ -141,6 +141,7 @@ impl AttemptSpan {
     }
 
     /// `was_sent` is false if a layer of ours claimed the request late, as from behind a `Buffer`.
+    #[inline]
     pub(crate) fn end<E>(self, outcome: &Outcome<E>, was_sent: bool) {
         let Some(span) = self.0 else { return };
         if !was_sent {
