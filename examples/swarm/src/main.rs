@@ -23,7 +23,7 @@ const REQUESTS_LEFT: u64 = 30;
 async fn main() -> Result<(), BoxError> {
     println!(
         "{AGENTS} agents make {CALLS} calls to a simulated OpenAI that allows {REQUESTS_A_MINUTE} a minute,\n\
-         with {REQUESTS_LEFT} left. Neither client is told that, and each sends a call at most {MAX_SENDS} times.\n"
+         with {REQUESTS_LEFT} left. Neither client is told that. Each sends a call up to {MAX_SENDS} times.\n"
     );
     let http = Client::builder(TokioExecutor::new()).build_http();
 

@@ -75,6 +75,7 @@ pub(crate) fn print_table(scores: [Score; 2]) {
         let [left, right] = scores.each_ref().map(cell);
         println!("{label:16}{left:>14}{right:>16}");
     };
+    println!();
     row("", |score| score.name.to_owned());
     row("calls completed", |score| {
         format!("{} of {CALLS}", score.completed)
