@@ -153,6 +153,12 @@ impl ProviderFailoverLayer {
         if let Some(index) = acted.filter(|_| request.repeat() != Repeat::Anywhere) {
             return (smallvec![index], affinity);
         }
+        // A provider that has called the request invalid will do so again.
+        let may_take =
+            |index: &usize| tried(*index).all(|attempt| attempt.verdict != Verdict::BadRequest);
+        if order.iter().any(may_take) {
+            order.retain(|index| may_take(index));
+        }
         let failures = |index| {
             tried(index)
                 .filter(|attempt| attempt.verdict != Verdict::RateLimited)

@@ -224,3 +224,18 @@ fn a_mistake_names_the_provider_and_no_secret() {
     }
     assert!(ProviderFailoverLayer::new([provider("a"), provider("a")]).is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_that_rejects_a_translation_is_not_asked_again() {
+    let translated = |name| provider(name).request_adapter(Ok::<http::Request<Bytes>, BoxError>);
+    let layer = ProviderFailoverLayer::new([translated("a"), translated("b")]).unwrap();
+    let (a, b) = (
+        Upstream::silent().always(400),
+        Upstream::silent().always(500),
+    );
+    let response = stacked(&layer, &[&a, &b]).send(ask()).await;
+    assert_eq!(
+        (a.received(), reason(&response)),
+        (1, Some(Reason::ProviderDown))
+    );
+}
