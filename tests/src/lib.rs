@@ -3,6 +3,8 @@
 //! A [`Trial`] sends a list of [`Call`]s through some order of [`Part`]s to simulated providers, on
 //! the paused clock, and audits the run against every promise that holds for any order.
 
+#[cfg(doctest)]
+mod manual;
 mod parts;
 pub mod scenarios;
 mod trial;

@@ -1,0 +1,19 @@
+//! Compiles the code in the manual.
+
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+#[doc = include_str!("../../docs/advice.md")]
+struct Advice;
+
+#[doc = include_str!("../../docs/ordering.md")]
+struct Ordering;
+
+#[doc = include_str!("../../docs/providers.md")]
+struct Providers;
+
+#[doc = include_str!("../../docs/routing.md")]
+struct Routing;
+
+#[doc = include_str!("../../docs/search.md")]
+struct Search;
