@@ -41,10 +41,12 @@ use crate::step::Outgoing;
 pub use builder::{FleetBuilder, InvalidFleet};
 pub(crate) use command::{Command, Script};
 pub(crate) use id::unique_id;
-pub(crate) use lease::{Lease, Undelivered};
+pub(crate) use lease::Lease;
 use link::Link;
 pub use status::{FleetState, FleetStatus};
-pub(crate) use turnstile::{Turnstile, polling_pause};
+pub(crate) use turnstile::Turnstile;
+#[cfg(feature = "cache")]
+pub(crate) use {lease::Undelivered, turnstile::polling_pause};
 
 /// Part of every key. Processes with different formats share nothing.
 const FORMAT: &str = "v1";

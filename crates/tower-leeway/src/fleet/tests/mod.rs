@@ -4,6 +4,8 @@
 #[cfg(feature = "cache")]
 mod conformance;
 #[cfg(feature = "cache")]
+mod costs;
+#[cfg(feature = "cache")]
 mod faults;
 mod link;
 #[cfg(feature = "cache")]
