@@ -97,3 +97,9 @@ async fn a_refusal_is_an_openai_error_with_the_users_text() {
     assert_eq!(body["error"]["message"], "Say \"done\".\n");
     assert_eq!(body["error"]["code"], "budget_spent");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_redirect_is_not_an_empty_result() {
+    let result = search_tool(Reply::status(301).header("location", "/new").body(""), 1).await;
+    assert_eq!((result.is_error, &*result.text), (true, FALLBACK));
+}

@@ -42,7 +42,8 @@ impl From<&Advice> for ToolResult {
 /// not raise it.
 ///
 /// A success gives the body, and a refusal or failure gives its advice. `fallback` is the text for
-/// what is left: a connection lost midway, or a body that breaks off or passes 16 MiB.
+/// what is left: a connection lost midway, a redirect that the client did not follow, or a body
+/// that breaks off or passes 16 MiB.
 pub async fn tool_result<B, E>(outcome: Result<Response<B>, E>, fallback: &str) -> ToolResult
 where
     B: HttpBody + Send + 'static,
@@ -58,6 +59,10 @@ where
     let report = head.extensions.get::<Report>();
     if let Some(advice) = report.and_then(Report::advice) {
         return advice.into();
+    }
+    // Its body is empty or a stub, which a model would take for the result.
+    if head.status.is_redirection() {
+        return ToolResult::error(fallback);
     }
     let Ok(body) = Limited::new(Body::new(body), MAX_TEXT_BYTES)
         .collect()
