@@ -4,7 +4,8 @@ use std::io;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::{Request, Response};
+use http::header::{ACCEPT_ENCODING, RANGE};
+use http::{HeaderValue, Request, Response, Version};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::{Client, Error};
@@ -70,8 +71,57 @@ impl Service<Request<Body>> for HttpClient {
         self.0.poll_ready(cx)
     }
 
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        // A server's request keeps the version that it arrived with, which hyper would refuse.
+        *request.version_mut() = request.version().min(Version::HTTP_11);
+        // A part of a compressed body cannot be decompressed.
+        if request.headers().contains_key(RANGE) {
+            let encodings = request.headers_mut().entry(ACCEPT_ENCODING);
+            encodings.or_insert(HeaderValue::from_static("identity"));
+        }
         let response = self.0.call(request);
         ResponseFuture::new(async { Ok(response.await?.map(Body::new)) })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http::Method;
+    use leeway_testkit::{Provider, Reply};
+
+    use super::*;
+    use crate::testing::{Client, RequestExt, get, text};
+
+    #[tokio::test]
+    async fn a_request_that_arrived_over_http2_is_sent() {
+        let server = Provider::silent().serve();
+        let mut request = get(server.url().as_ref());
+        *request.version_mut() = Version::HTTP_2;
+        assert_eq!(HttpClient::new().unwrap().send(request).await.status(), 200);
+    }
+
+    #[tokio::test]
+    async fn a_reply_with_an_encoding_and_no_body_is_whole() {
+        for (method, status) in [(Method::HEAD, 200), (Method::GET, 204), (Method::GET, 304)] {
+            let reply = Reply::status(status).body("");
+            let provider = Provider::silent().always(reply.header("content-encoding", "gzip"));
+            let server = provider.serve();
+            let mut request = get(server.url().as_ref());
+            *request.method_mut() = method;
+            assert_eq!(
+                text(HttpClient::new().unwrap().send(request).await).await,
+                ""
+            );
+        }
+    }
+
+    #[tokio::test]
+    async fn a_range_is_asked_for_uncompressed() {
+        let provider = Provider::silent();
+        let server = provider.serve();
+        let request = get(server.url().as_ref()).header("range", "bytes=5-9");
+        HttpClient::new().unwrap().send(request).await;
+        let sent = provider.requests();
+        assert_eq!(sent[0].header("accept-encoding"), Some("identity"));
     }
 }
