@@ -11,6 +11,7 @@ use super::key::Key;
 use super::store::Snapshot;
 use crate::Priority;
 use crate::gate::MAX_QUEUE;
+use crate::step::Outgoing;
 
 #[derive(Default)]
 pub(super) struct Flights {
@@ -20,6 +21,7 @@ pub(super) struct Flights {
 
 struct Flight {
     priority: Priority,
+    waits: bool,
     /// Made by the first follower; most flights have none.
     followers: OnceLock<watch::Sender<Option<Landing>>>,
 }
@@ -49,12 +51,14 @@ impl Flights {
         self.landings.load(Ordering::Acquire)
     }
 
-    pub(super) fn join(&self, key: Key, priority: Priority, must_lead: bool) -> Role<'_> {
+    pub(super) fn join(&self, key: Key, request: &Outgoing, must_lead: bool) -> Role<'_> {
+        let priority = request.priority();
+        let waits = request.limit(|limits| limits.fail_fast) != Some(true);
         let mut open = self.open.lock();
-        // An urgent call does not follow one that may be far back in a queue.
+        // A call that is urgent, or will not wait, does not follow one that may be in a queue.
         let ahead = open
             .get(&key)
-            .filter(|flight| !must_lead && flight.priority <= priority);
+            .filter(|flight| !must_lead && flight.priority <= priority && (waits || !flight.waits));
         if let Some(flight) = ahead {
             let followers = flight.followers.get_or_init(|| watch::Sender::new(None));
             return match followers.receiver_count() < MAX_QUEUE {
@@ -67,6 +71,7 @@ impl Flights {
         }
         let flight = Arc::new(Flight {
             priority,
+            waits,
             followers: OnceLock::new(),
         });
         open.insert(key, flight.clone());

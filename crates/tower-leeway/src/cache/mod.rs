@@ -41,7 +41,7 @@ use std::fmt;
 use std::future::ready;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::Uri;
 use tokio::time::Instant;
@@ -153,10 +153,7 @@ impl DedupeCacheLayer {
             if let Some(hit) = stored() {
                 return Ok(hit);
             }
-            let landing = match self
-                .flights
-                .join(key, request.priority(), terms.max_age.is_none())
-            {
+            let landing = match self.flights.join(key, request, terms.max_age.is_none()) {
                 // The leader may have landed between the two look-ups.
                 Role::Lead(lead) if self.flights.landings() != landings => {
                     return stored().ok_or(Some(lead));
@@ -165,12 +162,20 @@ impl DedupeCacheLayer {
                 Role::Alone => return Err(None),
                 Role::Follow(follow) => {
                     crate::monitor::events::waiting("identical call");
-                    before(request.deadline(), pin!(follow.landing())).await
+                    let start = Instant::now();
+                    let landing = before(request.deadline(), pin!(follow.landing())).await;
+                    // Or followers that take over in turn would each queue for the longest wait.
+                    if matches!(landing, Some(Landing::Abandoned)) {
+                        request.call.record().waited += start.elapsed();
+                    }
+                    landing
                 }
             };
             match landing {
                 None => return Ok(Refusal::deadline().into()),
                 Some(Landing::Reply(snapshot)) => return Ok(snapshot.outcome(Source::Shared)),
+                // No layer above sends a refusal again, or to another provider.
+                Some(Landing::Unreachable) if request.leg.may_be_resent() => return Err(None),
                 Some(Landing::Unreachable) => return Ok(Refusal::new(Reason::ProviderDown).into()),
                 Some(Landing::Unshareable) => return Err(None),
                 Some(Landing::Abandoned) => {}
@@ -196,14 +201,15 @@ impl DedupeCacheLayer {
         }
         let Answer { reply, finding } = &mut **outcome;
         let response = match reply {
-            Reply::Response(response) => response,
+            // A layer stacked by hand has made its refusal into a response.
+            Reply::Response(response) if finding.source != Source::Local => response,
             Reply::Error(_) => return unkept(Landing::Unreachable),
-            Reply::Refused => return unkept(Landing::Abandoned),
+            Reply::Response(_) | Reply::Refused => return unkept(Landing::Abandoned),
         };
         let Some(lifetime) = policy::lifetime(response, terms) else {
             return unkept(Landing::Unshareable);
         };
-        let keep = succeeded && !lifetime.is_zero();
+        let mut keep = succeeded && !lifetime.is_zero();
         if !keep && !lead.has_followers() && !is_followed_elsewhere.await {
             return unkept(Landing::Abandoned);
         }
@@ -213,6 +219,11 @@ impl DedupeCacheLayer {
                 .body_mut()
                 .read_ahead(store::MAX_SHARED_BYTES, limit, |_, _| false)
                 .await;
+            // The verdict was reached without this much of the body, which may be an error.
+            let (headers, body) = (response.headers(), response.body().held());
+            let reading =
+                (request.reader()).read(response.status(), headers, body, SystemTime::now);
+            keep &= reading.verdict == Verdict::Success;
         }
         let Some(snapshot) = Snapshot::of(response, finding) else {
             return unkept(Landing::Unshareable);

@@ -287,3 +287,65 @@ async fn a_full_cache_drops_old_replies_for_new_ones() {
     }
     assert!(!is_hit(&client, page(0)).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_from_a_layer_stacked_by_hand_is_not_handed_on() {
+    let client = ServiceBuilder::new()
+        .layer(DedupeCacheLayer::new())
+        .layer(crate::ConcurrencyLimitLayer::new(1))
+        .layer(BudgetLayer::new())
+        .service(Provider::silent().latency(secs(1)));
+    let spent = get(URL).with(CallOptions::new().budget(Budget::calls(0)));
+    let responses = client.send_all([get("/other"), spent, get(URL)]).await;
+    assert_eq!(reason(&responses[1]), Some(Reason::BudgetSpent));
+    assert_eq!(reason(&responses[2]), None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn followers_of_a_lost_connection_are_retried_by_a_layer_above() {
+    let provider = Provider::silent().script([Reply::reset().after(secs(1))]);
+    let client = ServiceBuilder::new()
+        .layer(crate::ClassifiedRetryLayer::new())
+        .layer(DedupeCacheLayer::new())
+        .service(provider);
+    for response in client.send_all((0..3).map(|_| get(URL))).await {
+        assert_eq!(response.status(), 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_follower_that_takes_over_does_not_start_its_wait_anew() {
+    let client = crate::LeewayLayer::default()
+        .concurrency(crate::ConcurrencyLimitLayer::new(1))
+        .layer(Provider::silent().always(Reply::hang()));
+    let _holding_the_slot = client.spawn(post("/job", ""));
+    let start = Instant::now();
+    client.send_all((0..5).map(|_| get(URL))).await;
+    assert_eq!(start.elapsed().as_secs(), 60);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_comes_late_in_a_200_is_not_kept() {
+    let late = Reply::ok()
+        .header("content-type", "application/json")
+        .chunk(secs(3), r#"{"error":{"code":503,"message":"busy"}}"#);
+    let client = search(&Provider::silent().script([late]));
+    client.send(get(URL)).await;
+    assert!(!is_hit(&client, get(URL)).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_fails_fast_follows_only_its_like() {
+    let provider = Provider::silent().script([Reply::status(429).header("retry-after", 30)]);
+    let client = crate::LeewayLayer::default().layer(provider.clone());
+    let hasty = || get(URL).with(CallOptions::new().fail_fast(true));
+    let patient = client.spawn(get(URL));
+    sleep(secs(1)).await;
+    let (response, took) = client.timed(hasty()).await;
+    assert_eq!((response.status().as_u16(), took), (429, secs(0)));
+    assert_eq!(patient.await.unwrap().status(), 200);
+
+    let provider = Provider::silent().latency(secs(1));
+    search(&provider).send_all([hasty(), hasty()]).await;
+    assert_eq!(provider.received(), 1);
+}

@@ -175,7 +175,7 @@ impl DedupeCacheLayer {
                 lead.land(Landing::Reply(snapshot.clone()));
                 return snapshot.outcome(Source::Shared);
             }
-            Found::Landed(Landing::Unreachable) => {
+            Found::Landed(Landing::Unreachable) if !request.leg.may_be_resent() => {
                 lead.land(Landing::Unreachable);
                 return Refusal::new(Reason::ProviderDown).into();
             }
