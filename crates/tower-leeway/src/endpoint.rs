@@ -34,8 +34,18 @@ const INFERENCE: &[&str] = &[
 
 pub(crate) fn is_inference(path: &str) -> bool {
     let path = path.trim_end_matches('/');
-    // Posting to a thread's `/messages` stores a message.
-    INFERENCE.iter().any(|ending| path.ends_with(ending)) && !path.contains("/threads/")
+    // Posting to the `/messages` of one of these stores a message.
+    let mut owners = path.rsplit('/').skip(2).take(1);
+    let stores = path.ends_with("/messages")
+        && owners.any(|owner| matches!(owner, "threads" | "agents" | "sessions" | "conversations"));
+    !stores && INFERENCE.iter().any(|ending| path.ends_with(ending))
+}
+
+/// Whether the endpoint only counts a prompt's tokens, which uses none.
+pub(crate) fn only_counts(path: &str) -> bool {
+    ["/count_tokens", "/input_tokens", ":countTokens"]
+        .iter()
+        .any(|ending| path.ends_with(ending))
 }
 
 pub(crate) fn is_embedding(path: &str) -> bool {
@@ -65,6 +75,9 @@ mod tests {
             "/v1/files",
             "/v1/messages/batches",
             "/v1/threads/t/messages",
+            "/v1/agents/a/messages",
+            "/v1/sessions/s/messages",
+            "/v1/conversations/c/messages",
         ] {
             assert!(!is_inference(path), "{path}");
         }

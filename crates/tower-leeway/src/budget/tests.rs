@@ -237,3 +237,20 @@ async fn a_run_is_named_by_header_or_option_and_expires_when_idle() {
     tokio::time::sleep(RUN_LIFETIME).await;
     assert_eq!(client.send(of_run("a")).await.status(), 200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn counting_tokens_or_reading_about_a_model_costs_none() {
+    let budget = tokens(10_000);
+    let provider = Provider::silent().always(Reply::ok().json(json!({"input_tokens": 9})));
+    let body = r#"{"model":"m","messages":[{"role":"user","content":"hello"}]}"#;
+    for request in [
+        post("/v1/messages/count_tokens?beta=true", body),
+        post("/v1/responses/input_tokens", body),
+        post("/v1beta/models/m:countTokens", body),
+        get("/v1/models/ft:base:team"),
+    ] {
+        let uri = request.uri().clone();
+        client(&budget, &provider).send(request).await;
+        assert_eq!(budget.spent().tokens, 0, "{uri}");
+    }
+}

@@ -282,13 +282,13 @@ impl Outgoing {
 
     /// Whether usage in the reply is this call's. A GET may fetch a stored reply, usage and all.
     pub(crate) fn is_billed_by_usage(&self) -> bool {
-        self.head.method == Method::POST
+        self.head.method == Method::POST && !endpoint::only_counts(self.head.uri.path())
     }
 
     /// The tokens that the request needs for certain, and the most that it is likely to use.
     /// Both are zero unless it is for a language model.
     pub(crate) fn expected_usage(&self) -> (Usage, Usage) {
-        if self.model().is_none() && !self.is_inference() {
+        if !self.is_billed_by_usage() || (self.model().is_none() && !self.is_inference()) {
             return Default::default();
         }
         let estimate = self.facts().estimate;
