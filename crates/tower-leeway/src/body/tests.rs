@@ -151,3 +151,16 @@ async fn an_endless_json_feed_is_not_held_up() {
     let client = ClassifiedRetryLayer::new().layer(Provider::silent().always(reply));
     assert!(client.timed(get("/watch")).await.1 <= ms(100));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_after_keep_alive_blanks_is_retried_unseen() {
+    let late = Reply::ok()
+        .header("content-type", "application/json")
+        .chunk(ms(1), "\n   \n")
+        .chunk(secs(15), "\n   \n")
+        .chunk(secs(15), r#"{"error":{"code":502,"#)
+        .chunk(ms(5), r#""message":"Provider returned error"}}"#);
+    let provider = Provider::openai().script([late]);
+    let response = client(&provider).send(chat(json!({}))).await;
+    assert!(text(response).await.contains("hello"));
+}

@@ -364,3 +364,21 @@ async fn a_json_reply_that_is_cut_or_holds_an_error_is_retried() {
     );
     assert_eq!(provider.received(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_later_rejection_does_not_hide_that_a_post_may_have_taken_effect() {
+    let provider = Provider::silent().script([Reply::reset(), limited(3600)]);
+    let request = post("/jobs", "paid").header("idempotency-key", "k");
+    let response = client(&provider).send(request).await;
+    assert_eq!(reason(&response), Some(Reason::OutcomeUnknown));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_layer_above_that_reads_no_body_keeps_an_unknown_outcome() {
+    let retry = client(&Provider::openai().always(500));
+    let limit = crate::ConcurrencyLimitLayer::new(1).profile(Profile::Llm);
+    let request = chat(json!({"background": true}));
+    let response = limit.layer(retry).send(request).await;
+    assert_eq!(reason(&response), Some(Reason::OutcomeUnknown));
+    assert_eq!(response.headers()["x-should-retry"], "false");
+}

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{Answer, Finding, Outcome, Outgoing, Reply};
 use crate::body::{Patience, Scan};
-use crate::clock::{self, after};
+use crate::clock::{self, after, least};
 use crate::reading::{Reading, is_event_stream, is_json};
 use crate::report::Fate;
 use crate::transport::failed_to_connect;
@@ -26,12 +26,27 @@ const BODY_TIME: Duration = Duration::from_secs(2);
 const FEED_TIME: Duration = Duration::from_millis(100);
 /// How long the opening events of a stream are held back, unless a first-content timeout is set.
 const OPENING_TIME: Duration = Duration::from_secs(10);
+/// A timeout shorter than this says more about the caller than about the provider.
+const FAIR_CHANCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(super) struct Timing {
     pub(super) sent: Instant,
     /// When the attempt is given up.
     pub(super) limit: Instant,
+}
+
+impl Timing {
+    /// Whether a timeout says more about this call than about the provider.
+    pub(super) fn is_hurried(self, request: &Outgoing) -> bool {
+        // Less is fair where the layers give every call so little, and others are left their share.
+        let usual = request.settings.hook(|hooks| {
+            let share = hooks.limits.deadline.map(|deadline| deadline / 4);
+            least(hooks.limits.attempt_timeout, share)
+        });
+        let usual = usual.filter(|_| self.limit < request.deadline());
+        self.limit - self.sent < usual.map_or(FAIR_CHANCE, |usual| usual.min(FAIR_CHANCE))
+    }
 }
 
 pub(super) fn error<E: 'static>(request: &Outgoing, error: E) -> Outcome<E> {
@@ -92,6 +107,8 @@ pub(super) async fn response<E>(request: &Outgoing, outcome: &mut Outcome<E>, ti
     let gave_up =
         response.body().is_open() && Box::pin(begin_body(request, response, timing, events)).await;
     (finding.fate, finding.reading) = conclude(request, response, events, gave_up);
+    finding.hurried =
+        finding.fate == Fate::Unknown && clock::now() >= timing.limit && timing.is_hurried(request);
 }
 
 /// Reads as much as the verdict needs. True if the attempt's time ran out before any content came.
@@ -114,6 +131,20 @@ async fn begin_body(
     };
     let body = response.body_mut();
     body.read_ahead(max_bytes, limit, enough).await;
+    // Some providers send their 200 at once, and then blanks until the answer or an error.
+    let is_blank = |bytes: &Bytes| bytes.trim_ascii_start().is_empty();
+    let is_unanswered = is_success && !events && body.is_open() && is_blank(body.held());
+    if is_unanswered && request.profile() == Profile::Llm && request.leg.may_be_resent() {
+        let begun = |_: &Body, chunk: &Bytes| !is_blank(chunk);
+        body.read_ahead(max_bytes, timing.limit, begun).await;
+        if is_blank(body.held()) {
+            return body.is_open() && clock::now() >= timing.limit;
+        }
+        if !body.held().trim_ascii_start().starts_with(b"[") {
+            let limit = after(clock::now(), time).min(timing.limit);
+            body.read_ahead(max_bytes, limit, |_, _| false).await;
+        }
+    }
     let silent = events && body.watch().is_some_and(|watch| !watch.has_content);
     silent && body.is_open() && clock::now() >= timing.limit
 }

@@ -45,6 +45,8 @@ pub(crate) struct Finding {
     pub(crate) reroutable: bool,
     /// The attempt timed out too soon to say anything of the provider's health.
     pub(crate) hurried: bool,
+    /// A layer beneath, which may have seen more of the request, found its outcome unknown.
+    pub(crate) unsure: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -91,6 +93,7 @@ impl Finding {
             paced: false,
             reroutable: false,
             hurried: false,
+            unsure: false,
         }
     }
 

@@ -226,9 +226,11 @@ fn depart<E>(
     let reason = refusal
         .map(|refusal| refusal.reason)
         .or(Reason::of(finding.verdict()));
+    finding.unsure |= reason.is_some()
+        && (request.is_in_doubt()
+            || (finding.fate.may_have_acted() && request.repeat() != Repeat::Anywhere));
     let advice = reason.map(|reason| {
-        let unsure = finding.fate.may_have_acted() && request.repeat() != Repeat::Anywhere;
-        let reason = if unsure || request.is_in_doubt() {
+        let reason = if finding.unsure {
             Reason::OutcomeUnknown
         } else {
             reason

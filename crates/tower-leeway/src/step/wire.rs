@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
@@ -22,9 +21,6 @@ use crate::monitor::AttemptSpan;
 use crate::report::Fate;
 use crate::tokens::RequestFacts;
 use crate::{Body, Profile};
-
-/// A timeout shorter than this says more about the caller than about the provider.
-const FAIR_CHANCE: Duration = Duration::from_secs(1);
 
 /// The request extension by which a call reaches our layers further down.
 #[derive(Clone)]
@@ -131,7 +127,7 @@ where
                         limit = deadline;
                         continue;
                     }
-                    None => timed_out(limit - now, limit == deadline),
+                    None => timed_out(request, Timing { limit, ..timing }),
                 };
                 break (span, outcome);
             }
@@ -141,7 +137,7 @@ where
         // A stream that said nothing in time is closed, or it would run on and be billed unseen.
         let is_open = |response: &Response<Body>| response.body().is_open();
         if outcome.finding.fate == Fate::Unknown && outcome.response().is_some_and(is_open) {
-            outcome = timed_out(timing.limit - now, timing.limit == deadline);
+            outcome = timed_out(request, timing);
         }
         let index = hand_off.finish(|attempt| {
             attempt.verdict = outcome.finding.verdict();
@@ -186,13 +182,13 @@ fn attempt_limit(request: &Outgoing, now: Instant, deadline: Instant) -> Instant
     limit
 }
 
-fn timed_out<E>(allowed: Duration, at_deadline: bool) -> Outcome<E> {
-    let mut outcome = Outcome::from(match at_deadline {
+fn timed_out<E>(request: &Outgoing, timing: Timing) -> Outcome<E> {
+    let mut outcome = Outcome::from(match timing.limit == request.deadline() {
         true => Refusal::deadline(),
         false => Refusal::because(Reason::TimedOut, "The service did not answer."),
     });
     outcome.finding.fate = Fate::Unknown;
-    outcome.finding.hurried = at_deadline && allowed < FAIR_CHANCE;
+    outcome.finding.hurried = timing.is_hurried(request);
     outcome
 }
 
