@@ -92,6 +92,27 @@ pub(crate) fn is_secret_parameter(pair: &str) -> bool {
             .any(is)
 }
 
+/// Whether a pair may be a secret and may as well be data, such as a `projectKey`, or is a
+/// signature. It can neither be left out of a request nor be shown to another provider.
+pub(crate) fn is_doubtful_parameter(pair: &str) -> bool {
+    const PLAIN_WORDS: &[&str] = &[
+        "api",
+        "access",
+        "app",
+        "auth",
+        "client",
+        "credential",
+        "password",
+        "secret",
+        "subscription",
+    ];
+    let name = pair.split('=').next().unwrap_or_default();
+    let is = |word: &&str| name.eq_ignore_ascii_case(word);
+    let has = |word: &&str| contains_ignoring_case(name.as_bytes(), word);
+    let is_plain = || ["key", "token"].iter().any(is) || PLAIN_WORDS.iter().any(has);
+    is(&"sig") || has(&"signature") || (names_a_secret(name) && !is_plain())
+}
+
 /// Whether the request carries a credential, or the name that the user gave to a hidden one.
 #[cfg(all(feature = "redis", feature = "cache"))]
 pub(crate) fn names_its_account(head: &Parts) -> bool {

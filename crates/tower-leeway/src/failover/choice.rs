@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::ProviderFailoverLayer;
 use super::member::Member;
-use super::rewrite::{Target, model_at};
+use super::rewrite::{Target, is_tied_by_query, model_at};
 use crate::identity::fingerprint;
 use crate::step::{Outgoing, Repeat};
 use crate::{Profile, Verdict, endpoint};
@@ -104,6 +104,9 @@ impl ProviderFailoverLayer {
         let home = self.usable_home(request, target);
         if self.members.len() == 1 {
             return (smallvec![home], None);
+        }
+        if is_tied_by_query(request, &self.members[target.home].provider) {
+            return (smallvec![target.home], None);
         }
         let mut order = self.strategy.order(&self.members, request);
         let is_bound = is_bound(request);

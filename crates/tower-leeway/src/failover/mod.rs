@@ -13,7 +13,8 @@
 //! provider, or else the first, is its *home*. Requests to anywhere else pass unchanged. The
 //! caller's own credentials go to the home alone, and only if it has none of its own. A request that
 //! refers to something stored, such as a file or a previous response, stays at home, or with its
-//! [affinity](crate::CallOptions::affinity) key.
+//! [affinity](crate::CallOptions::affinity) key. One whose query has a signature, or a name that may
+//! be a secret or data such as `projectKey`, stays at home too.
 //!
 //! ```
 //! use tower::ServiceBuilder;

@@ -11,7 +11,9 @@ use super::member::Member;
 use super::{Provider, Untranslatable};
 use crate::advice::Reason;
 use crate::endpoint;
-use crate::identity::{Rerouted, Sender, is_credential, is_secret_parameter, same_origin};
+use crate::identity::{
+    Rerouted, Sender, is_credential, is_doubtful_parameter, is_secret_parameter, same_origin,
+};
 use crate::step::{Outgoing, Refusal};
 
 /// The headers that follow a request to another origin. A credential can travel under any name,
@@ -128,8 +130,13 @@ pub(super) fn rewrite(
         }
         preset.tailor(&path, &mut head.headers, &mut body);
     }
-    let is_homes = |pair: &str| own_pairs(home).any(|own| name_of(own) == name_of(pair));
-    let follows = |pair: &&str| keeps_credentials || !(is_secret_parameter(pair) || is_homes(pair));
+    let follows = |pair: &&str| {
+        let is_withheld = match is_doubtful_parameter(pair) {
+            true => !is_home,
+            false => is_secret_parameter(pair),
+        };
+        keeps_credentials || !(is_withheld || sets(home, pair))
+    };
     let mut query = join(pairs(request.head.uri.query()).filter(follows));
 
     if let Some(adapter) = &provider.request_adapter {
@@ -183,6 +190,16 @@ fn own_pairs(provider: &Provider) -> impl Iterator<Item = &str> + Clone {
     pairs(provider.base.query()).chain(provider.query.iter().map(String::as_str))
 }
 
+/// Whether the provider has its own value for the pair's name.
+fn sets(provider: &Provider, pair: &str) -> bool {
+    own_pairs(provider).any(|own| name_of(own) == name_of(pair))
+}
+
+/// Whether the query has a part that only `home` may see, and that the request cannot do without.
+pub(super) fn is_tied_by_query(request: &Outgoing, home: &Provider) -> bool {
+    pairs(request.head.uri.query()).any(|pair| is_doubtful_parameter(pair) && !sets(home, pair))
+}
+
 fn join<'a>(pairs: impl Iterator<Item = &'a str>) -> String {
     pairs.collect::<Vec<_>>().join("&")
 }
@@ -205,10 +222,8 @@ fn address(head: &mut Parts, provider: &Provider, path: &str, query: &str) -> Re
             "Its path leads out of the service's base URL.",
         ));
     }
-    let own = own_pairs(provider);
-    let callers =
-        pairs(Some(query)).filter(|pair| !own.clone().any(|own| name_of(own) == name_of(pair)));
-    let query = join(callers.chain(own.clone()));
+    let callers = pairs(Some(query)).filter(|pair| !sets(provider, pair));
+    let query = join(callers.chain(own_pairs(provider)));
     let path = match (base_path(&provider.base), path) {
         ("", "") => "/".to_owned(),
         (base, path) => [base, path].concat(),

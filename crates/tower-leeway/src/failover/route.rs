@@ -7,9 +7,10 @@ use super::choice::{Affinity, Order};
 use super::rewrite::{Target, rewrite};
 use crate::Verdict;
 use crate::advice::Reason;
+use crate::clock::{self, after};
 use crate::gate::{Grant, Line};
 use crate::monitor::events;
-use crate::step::{Next, Outcome, Outgoing, Refusal, Repeat};
+use crate::step::{Finding, Next, Outcome, Outgoing, Refusal, Repeat};
 
 /// A round ends in a send or a wait, so only a fault in a layer between ours could reach this.
 const MAX_ROUNDS: usize = 1024;
@@ -19,6 +20,8 @@ pub(super) struct Route<'a> {
     target: Target,
     /// The providers still in play, best first.
     order: Order,
+    /// Those that cannot serve the call in time, so that none is left for them.
+    closed: Order,
     affinity: Option<Affinity>,
     /// Whether there was ever more than one. If not, waits are left to the layers beneath.
     has_choice: bool,
@@ -45,6 +48,7 @@ impl<'a> Route<'a> {
             target,
             has_choice: order.len() > 1,
             order,
+            closed: Order::new(),
             affinity,
         }
     }
@@ -68,6 +72,10 @@ impl<'a> Route<'a> {
                 }
                 let (index, outcome) = self.attempt_with_hedge(request, index, grant, next).await;
                 request.adopt_inner_settings();
+                self.closed.retain(|other| *other != index);
+                if stays_closed(request, &outcome.finding) {
+                    self.closed.push(index);
+                }
                 if let Some(refusal) = outcome.finding.turned_away() {
                     if !self.skips(request, index, refusal) || request.is_in_doubt() {
                         return outcome.or_earlier(failure);
@@ -105,7 +113,7 @@ impl<'a> Route<'a> {
                 && request.leg.retries.is_some()
                 && let Some(mut failure) = failure
             {
-                failure.finding.reroutable = round.rate_limited || round.has_hope();
+                failure.finding.reroutable = round.rate_limited || round.has_hope(&self.closed);
                 return failure;
             }
             if round.rate_limited {
@@ -186,7 +194,8 @@ impl<'a> Route<'a> {
                 .layer
                 .max_providers
                 .saturating_sub(self.providers_with(request, index));
-            let others = more_providers.min(self.order.len().saturating_sub(1)) as u32;
+            let is_open = |other: &&usize| **other != index && !self.closed.contains(other);
+            let others = more_providers.min(self.order.iter().filter(is_open).count()) as u32;
             leg.fallbacks = others.min(request.sends_left().saturating_sub(1));
         }
         let outcome = member.attempt(rewritten, &self.layer.breaker, next).await;
@@ -196,9 +205,10 @@ impl<'a> Route<'a> {
 }
 
 impl Round {
-    fn has_hope(&self) -> bool {
-        self.refusals.iter().any(|(_, refusal)| {
-            refusal.reason == Reason::RateLimited || refusal.reason == Reason::Overloaded
+    fn has_hope(&self, closed: &Order) -> bool {
+        self.refusals.iter().any(|(index, refusal)| {
+            matches!(refusal.reason, Reason::RateLimited | Reason::Overloaded)
+                && !closed.contains(index)
         })
     }
 
@@ -212,6 +222,18 @@ impl Round {
             ));
         }
         Box::pin(Line::first_of(request, &lines)).await
+    }
+}
+
+/// Whether the provider is down, or will turn the call away until its deadline.
+fn stays_closed(request: &Outgoing, finding: &Finding) -> bool {
+    match finding.verdict() {
+        Verdict::Success => false,
+        Verdict::Transient if finding.turned_away().is_some() => true,
+        Verdict::RateLimited | Verdict::Transient => {
+            (finding.wait()).is_some_and(|wait| after(clock::now(), wait) >= request.deadline())
+        }
+        _ => true,
     }
 }
 

@@ -270,3 +270,30 @@ async fn an_error_inside_a_stream_fails_over_unseen() {
     assert_eq!(stream.matches("event: response.created").count(), 1);
     assert!(stream.contains("hello") && !stream.contains("insufficient"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tiny_deadline_is_no_failure_with_a_fallback_or_in_a_stream() {
+    let slow_stream = Reply::events().event(ms(200), content("hi"));
+    for (providers, reply) in [(2, Reply::normal().after(ms(200))), (1, slow_stream)] {
+        let (layer, upstream) = (failover(providers), Upstream::openai().always(reply));
+        let client = stacked(&layer, &[&upstream, &upstream]);
+        for _ in 0..6 {
+            let hasty = ask().with(CallOptions::new().deadline(ms(50)));
+            client.send(hasty).await;
+        }
+        assert_eq!(layer.health()[0].trips, 0, "{providers}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_that_stays_closed_does_not_lift_the_retry_allowance() {
+    let a = Upstream::openai().script([500]);
+    let b = Upstream::openai().always(limited(3600));
+    let client = LeewayLayer::new(Profile::Llm)
+        .retry(crate::ClassifiedRetryLayer::new().allowance(0, 0))
+        .failover(failover(2))
+        .layer(network(&[&a, &b]));
+    client.send(ask()).await;
+    a.enqueue(Reply::status(500));
+    assert_eq!(chain(&client.send(ask()).await), "a:500 b:skipped");
+}

@@ -140,3 +140,25 @@ async fn hedges_need_a_safe_call_spare_quota_and_allowance() {
     client.send_all((0..1000).map(|_| ask())).await;
     assert!((100..=150).contains(&b.received()), "{}", b.received());
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_time_is_left_for_a_provider_that_cannot_use_it() {
+    for closed in [Reply::status(402), limited(3600)] {
+        let (a, b) = (
+            Upstream::openai().always(closed),
+            Upstream::openai().latency(secs(20)),
+        );
+        let client = stacked(&failover(2), &[&a, &b]);
+        assert_eq!(server(&client.send(within(30)).await), "b");
+        assert_eq!(chain(&client.send(within(30)).await), "a:skipped b:200");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_time_is_left_for_a_provider_whose_breaker_is_open() {
+    let (a, b) = (Upstream::openai().always(500), Upstream::openai());
+    let client = stacked(&failover(2), &[&a, &b]);
+    client.send_all((0..5).map(|_| ask())).await;
+    b.enqueue(Reply::normal().after(secs(20)));
+    assert_eq!(chain(&client.send(within(30)).await), "a:skipped b:200");
+}
