@@ -24,6 +24,12 @@ const HARMLESS_WORDS: &[&str] = &[
     "idempotency",
     "page",
     "continuation",
+    "cursor",
+    "deltatoken",
+    "skiptoken",
+    "synctoken",
+    "sync_token",
+    "partition",
     "next",
     "sort",
     "websocket",
@@ -256,6 +262,15 @@ mod tests {
                 &signed("AWS4-HMAC-SHA256 Credential=ID/2")
             ),
         );
+    }
+
+    #[test]
+    fn a_place_in_a_listing_is_no_credential() {
+        let plain = account("http://a/x", &[]);
+        for name in ["syncToken", "$skiptoken", "$deltatoken", "cursor_token"] {
+            assert_eq!(account(&format!("http://a/x?{name}=1"), &[]), plain);
+        }
+        assert_eq!(account("http://a/x", &[("x-partition-key", "p")]), plain);
     }
 
     #[test]

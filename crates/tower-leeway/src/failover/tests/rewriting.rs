@@ -242,7 +242,7 @@ async fn a_provider_that_rejects_a_translation_is_not_asked_again() {
 
 #[tokio::test(start_paused = true)]
 async fn a_parameter_that_may_be_data_or_a_secret_is_neither_dropped_nor_passed_on() {
-    for query in ["projectKey=P", "syncToken=7", "sig=S", "X-Amz-Signature=S"] {
+    for query in ["projectKey=P", "issueKey=7", "sig=S", "X-Amz-Signature=S"] {
         let (a, b) = (Upstream::silent().always(503), Upstream::silent());
         let client = failover(2).layer(network(&[&a, &b]));
         client.send(get(&format!("/list?{query}&apiKey=k"))).await;
