@@ -6,7 +6,7 @@ use http::Uri;
 use serde::Deserialize;
 
 use super::ConfigError;
-use super::tables::PriceConfig;
+use super::tables::{CeilingConfig, PriceConfig};
 use super::values::{Discreet, Environment, Maybe, variable};
 use crate::identity::host_label;
 use crate::search::Engine;
@@ -31,6 +31,8 @@ pub(super) struct ProviderConfig {
     models: BTreeMap<String, String>,
     weight: Option<u32>,
     pub(super) price: Option<PriceConfig>,
+    pub(super) request_ceiling: Option<CeilingConfig>,
+    pub(super) token_ceiling: Option<CeilingConfig>,
 }
 
 impl ProviderConfig {

@@ -119,7 +119,7 @@ impl RouteConfig {
             .retry(self.retry.build())
             .failover(self.failover(&providers, &env)?)
             .budget(self.budget()?)
-            .rate(self.rate())
+            .rate(self.rate(&providers))
             .concurrency(self.concurrency())
             .advice(texts)
             .maybe(self.deadline, |stack, time| stack.deadline(time.0))
@@ -324,8 +324,17 @@ impl RouteConfig {
             }))
     }
 
-    fn rate(&self) -> RateHeaderLayer {
-        RateHeaderLayer::new()
+    fn rate(&self, names: &[String]) -> RateHeaderLayer {
+        let with_its_own = |rate: RateHeaderLayer, (provider, name): (&ProviderConfig, &String)| {
+            rate.maybe(provider.request_ceiling, |rate, own| {
+                rate.request_ceiling_for(name, own.build())
+            })
+            .maybe(provider.token_ceiling, |rate, own| {
+                rate.token_ceiling_for(name, own.build())
+            })
+        };
+        (self.providers.iter().zip(names))
+            .fold(RateHeaderLayer::new(), with_its_own)
             .maybe(
                 self.request_ceiling.map(CeilingConfig::build),
                 RateHeaderLayer::request_ceiling,

@@ -296,6 +296,22 @@ async fn a_ceiling_spills_calls_and_then_paces_them() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_providers_own_ceiling_replaces_the_routes() {
+    let text = r#"[[route]]
+        request_ceiling = { limit = 1, per = "1d" }
+        provider = [
+            { url = "http://a.test", request_ceiling = { limit = 3, per = "1d" } },
+            { url = "http://b.test" },
+        ]"#;
+    let route = &setup(text).unwrap().routes[0];
+    let (a, b) = (kit::Provider::silent(), kit::Provider::silent());
+    for status in [200, 200, 200, 200, 429] {
+        assert_eq!(send(route, &network(&a, &b), chat()).await.status(), status);
+    }
+    assert_eq!((a.received(), b.received()), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_deadline_ends_a_call_and_a_hedge_saves_one() {
     let hung = kit::Provider::silent().always(Reply::hang());
     let response = send(

@@ -64,6 +64,8 @@ const PROBING_RESTS: [f64; 3] = [0.03, 0.2, 0.95];
 #[must_use]
 pub struct RateHeaderLayer {
     pub(crate) settings: Settings,
+    #[cfg(feature = "ceilings")]
+    provider_ceilings: std::collections::HashMap<String, ceiling::Chosen>,
     terms: Terms,
     accounts: Arc<Table<u64, Account>>,
 }
@@ -87,6 +89,8 @@ impl RateHeaderLayer {
     pub fn new() -> Self {
         Self {
             settings: Settings::default(),
+            #[cfg(feature = "ceilings")]
+            provider_ceilings: Default::default(),
             terms: Terms {
                 floor: None,
                 max_queue: MAX_QUEUE,
@@ -132,10 +136,49 @@ impl RateHeaderLayer {
         RateHandle::new(self.accounts.clone())
     }
 
+    /// A [request ceiling](Self::request_ceiling) for the provider with this name in a failover
+    /// layer above, in place of the general one.
+    #[cfg(feature = "ceilings")]
+    pub fn request_ceiling_for(mut self, provider: impl Into<String>, ceiling: Ceiling) -> Self {
+        self.provider_ceilings
+            .entry(provider.into())
+            .or_default()
+            .requests = Some(ceiling);
+        self
+    }
+
+    /// The same for tokens.
+    #[cfg(feature = "ceilings")]
+    pub fn token_ceiling_for(mut self, provider: impl Into<String>, ceiling: Ceiling) -> Self {
+        self.provider_ceilings
+            .entry(provider.into())
+            .or_default()
+            .tokens = Some(ceiling);
+        self
+    }
+
+    #[cfg_attr(not(feature = "ceilings"), expect(unused_variables))]
+    fn terms_for(&self, request: &Outgoing) -> Terms {
+        #[cfg(feature = "ceilings")]
+        if let Some(own) =
+            (request.leg.provider.as_deref()).and_then(|name| self.provider_ceilings.get(name))
+        {
+            let ceilings = ceiling::Chosen {
+                requests: own.requests.or(self.terms.ceilings.requests),
+                tokens: own.tokens.or(self.terms.ceilings.tokens),
+            };
+            return Terms {
+                ceilings,
+                ..self.terms
+            };
+        }
+        self.terms
+    }
+
     fn demand_of(&self, request: &Outgoing) -> Demand {
         let has_tokens = request.profile() == Profile::Llm || request.is_inference();
         #[cfg(feature = "ceilings")]
-        let has_tokens = has_tokens || self.terms.ceilings.tokens.is_some();
+        let has_tokens = has_tokens || self.terms_for(request).ceilings.tokens.is_some();
         let (repeat, rejections) = {
             let record = request.call.record();
             let sent = record.attempts.iter().filter(|attempt| attempt.was_sent());
@@ -183,7 +226,7 @@ impl Default for RateHeaderLayer {
 
 impl Step for RateHeaderLayer {
     async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
-        let new_account = || Account::new(request, self.terms);
+        let new_account = || Account::new(request, self.terms_for(request));
         let Some(account) =
             (self.accounts).get_or_insert(key_of(request), request.started, new_account)
         else {
