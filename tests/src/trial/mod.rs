@@ -91,7 +91,7 @@ impl Trial {
                 budgets: &budgets,
             };
             let mut audit = evidence.audit(endings);
-            for stuck in self.recover(&stack).await {
+            for stuck in self.recover(&stack, &upstream).await {
                 audit.breaches.push((Promise::Recovers, stuck));
             }
             audit
@@ -99,8 +99,8 @@ impl Trial {
     }
 
     /// With the providers healthy again, repeats each request that could have left a flight behind,
-    /// and calls each provider. Describes those that still fail.
-    async fn recover(&self, stack: &Stack) -> Vec<String> {
+    /// and calls each provider that has been used. Describes those that still fail.
+    async fn recover(&self, stack: &Stack, upstream: &Upstream) -> Vec<String> {
         let shareable = self
             .calls
             .iter()
@@ -108,14 +108,11 @@ impl Trial {
         let shareable: BTreeMap<_, _> = shareable.map(|call| (call.identity(), call)).collect();
         // A body that can be read only once goes to no other provider than the one it is for.
         let upload = Call::new(Kind::Upload, 0);
-        let hosts = if self.has(Part::Failover) {
-            &HOSTS[..]
-        } else {
-            &HOSTS[..1]
-        };
+        let hosts = HOSTS.iter().zip(&*upstream.providers);
+        let used = hosts.filter(|(_, provider)| provider.received() > 0);
         let repeats = shareable.into_values().map(|call| (call, HOSTS[0]));
         let mut failures = Vec::new();
-        for (call, host) in repeats.chain(hosts.iter().map(|host| (&upload, *host))) {
+        for (call, host) in repeats.chain(used.map(|(host, _)| (&upload, *host))) {
             let call = Call {
                 tenant: call.tenant,
                 ..Call::new(call.kind, call.topic)
