@@ -153,11 +153,7 @@ impl Quota {
             }
             self.hidden.count_rejection(shut_until);
             if stated.is_none() {
-                let slot = self
-                    .hidden
-                    .rate()
-                    .filter(|_| self.hidden.is_pacing())
-                    .map(f64::recip);
+                let slot = self.hidden.first_backoff(&self.ledger);
                 let mut backoff = self.hold.backoff(now, slot);
                 if let Some(edge) = self.hidden.likely_edge(now, &self.ledger)
                     && edge - now < PROBE_EVERY / 5.0

@@ -4,6 +4,7 @@
 //! from one give its rate. If room then stays away for longer than that rate explains, the limit
 //! is a window, and those calls are its size.
 
+use super::hold::FIRST_BACKOFF;
 use super::ledger::Ledger;
 use super::ramp::Ceiling;
 use super::round::{nearest_round_period, round_period_above};
@@ -18,6 +19,7 @@ const OUTGROWN: f64 = 16.0;
 /// This many short runs in a row mean that slowing down does not help.
 const SHORT_RUNS_TO_GIVE_UP: u8 = 12;
 const SHORT_RUN: f64 = 40.0;
+const WORTH_CATCHING_UP: f64 = 3.0;
 const FALSE_WINDOWS_TO_GIVE_UP: u8 = 3;
 /// A steady refill would have let this many calls through while a window stays shut.
 const MISSED_IN_A_WINDOW: f64 = 1.5;
@@ -49,6 +51,8 @@ struct Estimate {
     /// The sample is a window's size and period, and not just a rate.
     is_window: bool,
     since: Seconds,
+    /// The pause that ended then.
+    pause: Seconds,
     /// The time after `since` at which the pace passes the measured rate.
     plateau: Seconds,
 }
@@ -124,9 +128,18 @@ impl Hidden {
     pub(super) fn ceiling(&self, now: Seconds) -> Option<Ceiling> {
         let estimate = self.estimate.filter(|estimate| !estimate.is_window)?;
         let rate = estimate.sample.rate();
+        let burst = (self.opening.calls - rate * self.opening.time) / 2.0;
+        // What the pause saved up is spent at twice the pace, since a full bucket wastes its refill.
+        let saved = burst.min(rate * estimate.pause / 2.0);
+        let catches_up = saved >= WORTH_CATCHING_UP && now - estimate.since < saved / rate;
         Some(Ceiling {
-            rate: rate * estimate.factor(now),
-            burst: (self.opening.calls - rate * self.opening.time) / 2.0,
+            rate: rate
+                * if catches_up {
+                    2.0
+                } else {
+                    estimate.factor(now)
+                },
+            burst,
         })
     }
 
@@ -213,6 +226,15 @@ impl Hidden {
         }
     }
 
+    /// How long a bucket should need to have room again, if there is any telling.
+    pub(super) fn first_backoff(&self, ledger: &Ledger) -> Option<Seconds> {
+        if self.is_pacing() {
+            return self.rate().map(f64::recip);
+        }
+        let run = self.run?;
+        Some((3.0 / run.began?.until(run.rejected_at, ledger).rate()).min(FIRST_BACKOFF))
+    }
+
     /// When a window that began with the run would end, if there are signs of one.
     pub(super) fn likely_edge(&self, now: Seconds, ledger: &Ledger) -> Option<Seconds> {
         let run = self
@@ -266,6 +288,7 @@ impl Hidden {
             sample,
             is_window,
             since: now,
+            pause,
             plateau: (affordable / 2.0).min(sample.time),
         });
     }

@@ -4,7 +4,7 @@ use super::{Cause, Seconds};
 
 /// A block longer than this is tried by one new call each time that this much has passed.
 pub(super) const PROBE_EVERY: Seconds = 300.0;
-const FIRST_BACKOFF: Seconds = 0.2;
+pub(super) const FIRST_BACKOFF: Seconds = 0.2;
 const LONGEST_BACKOFF: Seconds = 60.0;
 
 /// Holds back every caller of a quota. Only time, or a call sent after it began, ends it.

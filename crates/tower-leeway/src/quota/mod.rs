@@ -143,7 +143,12 @@ impl Quota {
         };
         let probe_is_due = !demand.repeat && time >= self.last_tried + PROBE_EVERY;
         match outcome {
-            Err(_) if probe_is_due && !self.only_floor_is_left(time, demand, load) => Ok(()),
+            // A batch call that only the floor holds back has nothing to find out.
+            Err(_)
+                if probe_is_due && !(demand.priority.spares_the_floor() && self.has_room(now)) =>
+            {
+                Ok(())
+            }
             outcome => outcome,
         }
     }
@@ -198,6 +203,13 @@ impl Quota {
                 ..self.wait_until(ready)
             }),
         }
+    }
+
+    /// Whether nothing that the provider has said holds back an ordinary call.
+    pub(crate) fn has_room(&self, now: Instant) -> bool {
+        let demand = Demand::default();
+        self.known_wait(self.seconds(now), &demand, load_of(&demand))
+            .is_none()
     }
 
     /// Charges a call that has just passed [`check`](Self::check).
@@ -259,11 +271,6 @@ impl Quota {
             },
             ..self.wait_until(until)
         })
-    }
-
-    fn only_floor_is_left(&self, now: Seconds, demand: &Demand, load: Load) -> bool {
-        demand.priority.spares_the_floor()
-            && self.known_wait(now, &Demand::default(), load).is_none()
     }
 
     /// What batch calls must leave in `meter`, where a call costs `cost`.

@@ -10,7 +10,7 @@ const OPENING_RATE: f64 = 10.0;
 /// The calls a second added for each call that has gone unrejected for a while.
 const GAIN_UNREJECTED: f64 = 3.0;
 /// The calls a second added for each answer.
-const GAIN_ANSWERED: f64 = 16.0;
+const GAIN_ANSWERED: f64 = 28.0;
 /// Credit for this long is kept, so that a late timer costs nothing.
 const TIMER_SLACK: Seconds = 0.004;
 

@@ -106,9 +106,11 @@ impl Account {
             return None;
         }
         let routes = self.routes.read();
-        let found = routes.gate_for(path);
-        let stays = Arc::ptr_eq(found, tried) || (admitted && Arc::ptr_eq(found, &routes.unknown));
-        (!stays).then(|| found.clone())
+        let found = match admitted {
+            true => &routes.resource_of(path)?.1,
+            false => routes.gate_for(path),
+        };
+        (!Arc::ptr_eq(found, tried)).then(|| found.clone())
     }
 
     /// Notes that `path` draws on `resource`, and returns that one's gate unless it is `used`.
@@ -175,8 +177,16 @@ impl Routes {
         }
     }
 
+    /// A route that is not known is taken for the first resource's, unless that would hold it up.
     fn gate_for(&self, path: &str) -> &SharedGate {
+        let has_room = |pacer: &mut Pacer| pacer.quota.has_room(Instant::now());
+        let guess = || {
+            self.resources
+                .first()
+                .filter(|(_, gate)| gate.inspect(has_room))
+        };
         self.resource_of(path)
+            .or_else(guess)
             .map_or(&self.unknown, |(_, gate)| gate)
     }
 

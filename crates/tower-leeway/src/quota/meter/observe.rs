@@ -13,6 +13,7 @@ const REORDERING: Seconds = 0.02;
 /// The margin fades over this many calls.
 const MARGIN_MEMORY: f64 = 200.0;
 
+const CLOSE_FIT: f64 = 0.05;
 const MOST_VOTES: i8 = 3;
 
 /// One report, with the call that brought it.
@@ -194,6 +195,10 @@ impl Meter {
         if self.period.is_known() {
             self.nominal_refill = self.limit / self.period.likely();
             fastest = self.limit / self.period.shortest();
+            // A round period that fits so closely is the true one, and to drift from it only errs.
+            if fastest < (1.0 + CLOSE_FIT) * self.nominal_refill {
+                fastest = self.nominal_refill;
+            }
         }
         let nominal = self.nominal_refill;
         (self.tariff).bound_drain(nominal - fastest, nominal * (1.0 - LEAST_SHARE));
@@ -324,6 +329,7 @@ impl Meter {
         };
 
         let predicted = match turn {
+            Turn::Renewed if overdue && !overfilled => if_overdue.max(self.opening() - since_edge),
             _ if overdue && slides => if_overdue.max(if_same),
             Turn::Same | Turn::Crept => if_same,
             Turn::Slid | Turn::Renewed => {
@@ -392,7 +398,13 @@ impl Meter {
     ) {
         // The window is at least as old as the calls that account for what it has lost.
         let Anchor { at, unread, .. } = self.anchor;
-        let used = self.opening() - range.most + self.cost(unread);
+        // Without sign of a renewal, the start moves only as far as the reading compels it to.
+        let left = if turn == Turn::Same {
+            range.least
+        } else {
+            range.most
+        };
+        let used = self.opening() - left + self.cost(unread);
         let oldest = ledger.reach_back(|load| self.cost(load) >= used - 1e-6);
         let oldest = oldest.unwrap_or(f64::NEG_INFINITY).min(at);
         let began = match turn {
@@ -426,6 +438,10 @@ impl Meter {
     fn weigh(&mut self, seen: &Sighting<'_>, turn: Turn, rise: f64) {
         match turn {
             Turn::Same => {}
+            // No period then holds more than the limit, which suits a bucket as well.
+            Turn::Slid if self.window.period_is_stated() && self.window.has_renewed() => {
+                self.settle_kind(false)
+            }
             Turn::Slid | Turn::Renewed => self.vote(-1),
             Turn::Crept => {
                 self.risen.0 += rise.max(0.0);
