@@ -160,7 +160,9 @@ impl Quota {
         demand: &Demand,
         load: Load,
     ) -> Result<(), Wait> {
-        self.hidden.forget_if_outgrown(time);
+        if self.sends != self.hold.scout {
+            self.hidden.forget_if_outgrown(time);
+        }
         if let Some(opens) = self
             .hidden
             .window_opens(time, &self.ledger)

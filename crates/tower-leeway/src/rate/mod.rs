@@ -57,7 +57,7 @@ const MAX_ACCOUNTS: usize = 16_384;
 const MAX_REROUTES: usize = 3;
 /// For a call rejected 2, 3 and more times: the share of its remaining wait for which it leaves
 /// the probing to other calls, so that its few sends span all the time that it has.
-const PROBING_RESTS: [f64; 3] = [0.03, 0.2, 0.95];
+const PROBING_RESTS: [f64; 3] = [0.01, 0.15, 0.95];
 
 /// Applies [`RateHeader`]. Clones, and every service made from them, share what is learned.
 #[derive(Clone)]

@@ -6,12 +6,17 @@
 //! [`Tariff`] and set the safety margin.
 
 mod bucket;
+mod kind;
 mod observe;
+mod refill;
+mod renewal;
+mod sighting;
 mod tariff;
 mod window;
 
 use self::bucket::{Brim, Period};
-pub(super) use self::observe::Sighting;
+use self::kind::Kind;
+pub(super) use self::sighting::Sighting;
 use self::tariff::Tariff;
 use self::window::Window;
 use super::ledger::{Ledger, Load};
@@ -46,10 +51,7 @@ pub(super) struct Meter {
     pub(super) seen_at: Seconds,
     anchor: Anchor,
     tariff: Tariff,
-    /// Above zero the quota is taken for a bucket, and otherwise for a window.
-    bucket_votes: i8,
-    /// The headers tell which it is, so there is no more voting.
-    kind_is_settled: bool,
+    kind: Kind,
     period: Period,
     /// The refill per second, before the tariff's drain.
     nominal_refill: f64,
@@ -59,8 +61,8 @@ pub(super) struct Meter {
     foreign: f64,
     /// When the call was sent that last showed it to be more.
     foreign_since: Seconds,
-    /// The rise in level since the window began, and when that was.
-    risen: (f64, Seconds),
+    /// By how much the level has crept up since the window began, and when that was.
+    crept: (f64, Seconds),
     /// The downward corrections within about one latency.
     shortfall: f64,
     /// The recent peak of the shortfall.
@@ -74,7 +76,7 @@ impl Meter {
     }
 
     pub(super) fn is_bucket(&self) -> bool {
-        self.bucket_votes > 0
+        self.kind.is_bucket()
     }
 
     /// Whether the provider has said when more will come.

@@ -71,8 +71,9 @@ impl Window {
         self.renewed_before && self.start > time
     }
 
-    pub(super) fn period_is_stated(&self) -> bool {
-        self.stated_period == Some(self.period)
+    /// Whether its length is stated but not its end, so that it need have no edge at all.
+    pub(super) fn may_slide(&self) -> bool {
+        self.guessed && self.stated_period == Some(self.period)
     }
 
     pub(super) fn start(&self) -> Seconds {

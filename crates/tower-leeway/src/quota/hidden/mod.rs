@@ -4,6 +4,9 @@
 //! from one give its rate. If room then stays away for longer than that rate explains, the limit
 //! is a window, and those calls are its size.
 
+mod estimate;
+
+use self::estimate::{Estimate, Sample};
 use super::hold::FIRST_BACKOFF;
 use super::ledger::Ledger;
 use super::ramp::Ceiling;
@@ -19,7 +22,9 @@ const OUTGROWN: f64 = 16.0;
 /// This many short runs in a row mean that slowing down does not help.
 const SHORT_RUNS_TO_GIVE_UP: u8 = 12;
 const SHORT_RUN: f64 = 40.0;
+/// Fewer calls than this, saved up in a pause, are left as a margin.
 const WORTH_CATCHING_UP: f64 = 3.0;
+/// After this many windows have proved wrong in a row, the limit is taken for a bucket.
 const FALSE_WINDOWS_TO_GIVE_UP: u8 = 3;
 /// A steady refill would have let this many calls through while a window stays shut.
 const MISSED_IN_A_WINDOW: f64 = 1.5;
@@ -29,45 +34,6 @@ const MISSED_IN_A_WINDOW: f64 = 1.5;
 struct Recovery {
     at: Seconds,
     admitted: f64,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Sample {
-    calls: f64,
-    time: Seconds,
-}
-
-impl Sample {
-    fn rate(self) -> f64 {
-        self.calls / self.time
-    }
-}
-
-/// The limit as measured. The pace starts a little under it, lingers at it, and then climbs ever
-/// faster, so that a limit which has risen is found and one which has not is seldom touched.
-#[derive(Clone, Copy, Debug)]
-struct Estimate {
-    sample: Sample,
-    /// The sample is a window's size and period, and not just a rate.
-    is_window: bool,
-    since: Seconds,
-    /// The pause that ended then.
-    pause: Seconds,
-    /// The time after `since` at which the pace passes the measured rate.
-    plateau: Seconds,
-}
-
-impl Estimate {
-    /// The pace at `now` over the measured rate.
-    fn factor(&self, now: Seconds) -> f64 {
-        let doubt = (3.0 / self.sample.calls).clamp(0.02, 0.3);
-        let climb = doubt * ((now - self.since) / self.plateau - 1.0).powi(3);
-        1.0 + climb.max(if self.is_window { 0.0 } else { climb / 2.0 })
-    }
-
-    fn window_size(&self, now: Seconds) -> f64 {
-        (self.sample.calls * self.factor(now)).floor()
-    }
 }
 
 /// A run of admitted calls, and the rejections that ended it.
@@ -312,33 +278,5 @@ impl Run {
                     None => MISSED_IN_A_WINDOW.min(sample.calls / 2.0),
                     Some(_) => 3.0 * MISSED_IN_A_WINDOW,
                 }
-    }
-}
-
-impl Estimate {
-    /// What to believe after a run at this pace, which was rejected at `end` and gave `sample`.
-    fn revised(&self, sample: Sample, end: Seconds, patience: Seconds) -> Sample {
-        let known = self.sample;
-        let last_pace = known.rate() * self.factor(end);
-        if last_pace > 1.15 * sample.rate() && sample.calls > known.calls.max(SHORT_RUN) {
-            // The provider may have had room to spare for most of the run.
-            let calls = SHORT_RUN;
-            let time = 2.0 * calls / (last_pace + sample.rate());
-            return Sample { calls, time };
-        }
-        let expected = known.rate() * sample.time;
-        let blur = 2.0 + 2.0 * known.rate() * patience + 0.03 * expected;
-        let weight = if (sample.calls - expected).abs() > blur {
-            0.0
-        } else if self.factor(end) <= 1.0 {
-            // A rejection at no more than the measured rate casts doubt on it.
-            (sample.calls / known.calls).min(0.5)
-        } else {
-            (CALLS_PER_REJECTION / known.calls).clamp(0.75, 1.0)
-        };
-        Sample {
-            calls: sample.calls + weight * known.calls,
-            time: sample.time + weight * known.time,
-        }
     }
 }
