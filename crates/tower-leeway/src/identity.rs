@@ -221,7 +221,7 @@ pub(crate) fn fingerprint(feed: impl FnOnce(&mut FoldHasher<'static>)) -> u64 {
 }
 
 /// From the operating system's randomness, which foldhash's own seeds are not.
-fn random() -> u64 {
+pub(crate) fn random() -> u64 {
     RandomState::new().hash_one(())
 }
 

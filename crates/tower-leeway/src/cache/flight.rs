@@ -1,9 +1,9 @@
 //! Requests in flight, so that identical ones can wait for the first.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 

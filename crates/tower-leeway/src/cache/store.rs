@@ -5,19 +5,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use headers::{Age, HeaderMapExt};
 use http::header::{AGE, SET_COOKIE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, Uri, Version};
-use moka::policy::EvictionPolicy;
-use moka::sync::Cache;
+use lru::LruCache;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::key::Key;
 use crate::identity::{fingerprint, hash_origin};
 use crate::report::Fate;
 use crate::step::{Finding, Outcome, Reply};
-use crate::{Body, Source};
+use crate::{Body, Source, clock};
 
 /// A larger reply is neither shared nor kept.
 pub(super) const MAX_SHARED_BYTES: usize = 8 << 20;
@@ -35,6 +35,8 @@ pub(super) struct Snapshot {
     version: Version,
     headers: HeaderMap,
     body: Bytes,
+    /// In seconds, when it arrived.
+    age: u64,
     finding: Finding,
     size: usize,
 }
@@ -49,15 +51,29 @@ impl Snapshot {
                 .iter()
                 .filter(|(name, _)| *name != SET_COOKIE)
         };
-        let mut values = BytesMut::with_capacity(kept().map(|(_, value)| value.len()).sum());
-        let size =
-            body.len() + values.capacity() + kept().count() * HEADER_OVERHEAD + ENTRY_OVERHEAD;
-        let mut headers = HeaderMap::with_capacity(response.headers().keys_len());
+        let is_small = body.len() < SMALL_BODY;
+        let copied = || {
+            kept()
+                .map(|(_, value)| value.as_bytes())
+                .chain(is_small.then_some(&body[..]))
+        };
+        let mut buffer = Vec::with_capacity(copied().map(<[u8]>::len).sum());
+        copied().for_each(|bytes| buffer.extend_from_slice(bytes));
+        let mut buffer = Bytes::from(buffer);
+        let mut size = body.len() + ENTRY_OVERHEAD;
+        let mut headers = HeaderMap::try_with_capacity(response.headers().keys_len() + 1).ok()?;
         for (name, value) in kept() {
-            values.extend_from_slice(value.as_bytes());
-            let mut copy = HeaderValue::from_maybe_shared(values.split().freeze()).ok()?;
+            let mut copy = HeaderValue::from_maybe_shared(buffer.split_to(value.len())).ok()?;
             copy.set_sensitive(value.is_sensitive());
             headers.try_append(name, copy).ok()?;
+            size += name.as_str().len() + value.len() + HEADER_OVERHEAD;
+        }
+        // An age also tells any client above not to learn from the old quota headers.
+        let age = headers.typed_get().map_or(0, |age: Age| age.as_secs());
+        if age == 0 {
+            headers
+                .try_insert(AGE, HeaderValue::from_static("1"))
+                .ok()?;
         }
         let mut finding = finding.clone();
         (finding.fate, finding.usage) = (Fate::NotSent, None);
@@ -67,11 +83,8 @@ impl Snapshot {
             status: response.status(),
             version: response.version(),
             headers,
-            body: if body.len() < SMALL_BODY {
-                Bytes::copy_from_slice(body)
-            } else {
-                body.clone()
-            },
+            body: if is_small { buffer } else { body.clone() },
+            age,
             finding,
             size,
         }))
@@ -85,13 +98,8 @@ impl Snapshot {
     /// The reply as a hit of this age.
     pub(super) fn cached<E>(&self, age: Duration) -> Outcome<E> {
         let mut outcome = self.outcome(Source::Cached);
-        if let Reply::Response(response) = &mut outcome.reply {
-            // An age also tells any client above not to learn from the old quota headers.
-            let before = response
-                .headers()
-                .typed_get()
-                .map_or(0, |age: Age| age.as_secs());
-            let seconds = before.saturating_add(age.as_secs() + 1);
+        if let (Reply::Response(response), 1..) = (&mut outcome.reply, age.as_secs()) {
+            let seconds = self.age.saturating_add(age.as_secs());
             response.headers_mut().insert(AGE, seconds.into());
         }
         outcome
@@ -110,58 +118,71 @@ impl Snapshot {
     }
 }
 
-#[derive(Clone)]
 struct Entry {
     snapshot: Arc<Snapshot>,
     stored: Instant,
     lifetime: Duration,
 }
 
+struct Entries {
+    by_use: LruCache<Key, Entry>,
+    bytes: u64,
+}
+
+impl Entries {
+    fn forgot(&mut self, entry: Option<Entry>) {
+        self.bytes -= entry.map_or(0, |entry| entry.snapshot.size as u64);
+    }
+}
+
 pub(super) struct Store {
-    /// Expiry is ours, because moka's clock is not tokio's.
-    entries: Cache<Key, Entry>,
-    max_entry: u64,
+    entries: Mutex<Entries>,
+    max_bytes: u64,
     versions: Box<[AtomicU64]>,
 }
 
 impl Store {
-    pub(super) fn new(bytes: u64) -> Self {
-        let entries = Cache::builder()
-            .max_capacity(bytes)
-            // The default policy turns new keys away from a full cache.
-            .eviction_policy(EvictionPolicy::lru())
-            .weigher(|_, entry: &Entry| entry.snapshot.size.try_into().unwrap_or(u32::MAX))
-            .build();
+    pub(super) fn new(max_bytes: u64) -> Self {
+        let by_use = LruCache::unbounded();
         Self {
-            entries,
-            max_entry: bytes / 8,
+            entries: Mutex::new(Entries { by_use, bytes: 0 }),
+            max_bytes,
             versions: (0..VERSIONS).map(|_| AtomicU64::new(0)).collect(),
         }
     }
 
     pub(super) fn get<E>(&self, key: &Key, max_age: Duration) -> Option<Outcome<E>> {
-        let entry = self.entries.get(key)?;
-        let age = entry.stored.elapsed();
-        if age >= entry.lifetime.min(max_age) {
-            return None;
-        }
-        Some(entry.snapshot.cached(age))
+        let now = clock::now();
+        let mut entries = self.entries.lock();
+        let entry = entries.by_use.get(key)?;
+        let age = now.duration_since(entry.stored);
+        let snapshot = (age < entry.lifetime.min(max_age)).then(|| entry.snapshot.clone())?;
+        drop(entries);
+        Some(snapshot.cached(age))
     }
 
     /// Keeps a reply of this `age` until it is as old as `lifetime`.
     pub(super) fn put(&self, key: Key, snapshot: Arc<Snapshot>, age: Duration, lifetime: Duration) {
-        let stored = Instant::now().checked_sub(age);
-        if let Some(stored) = stored.filter(|_| snapshot.size as u64 <= self.max_entry) {
-            self.entries.insert(
-                key,
-                Entry {
-                    snapshot,
-                    stored,
-                    lifetime,
-                },
-            );
-        } else {
-            self.entries.invalidate(&key);
+        let (size, stored) = (snapshot.size as u64, clock::now().checked_sub(age));
+        let mut entries = self.entries.lock();
+        let replaced = match stored.filter(|_| size <= self.max_bytes / 8) {
+            Some(stored) => {
+                entries.bytes += size;
+                entries.by_use.put(
+                    key,
+                    Entry {
+                        snapshot,
+                        stored,
+                        lifetime,
+                    },
+                )
+            }
+            None => entries.by_use.pop(&key),
+        };
+        entries.forgot(replaced);
+        while entries.bytes > self.max_bytes {
+            let oldest = entries.by_use.pop_lru();
+            entries.forgot(oldest.map(|(_, entry)| entry));
         }
     }
 
@@ -193,7 +214,9 @@ impl Store {
         self.versions
             .iter()
             .for_each(|counter| drop(Writing(counter)));
-        self.entries.invalidate_all();
+        let mut entries = self.entries.lock();
+        entries.by_use.clear();
+        entries.bytes = 0;
     }
 }
 

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::seal::Seal;
 use crate::cache::flight::Landing;
-use crate::cache::key::Key;
+use crate::cache::key::describe;
 use crate::cache::store::Snapshot;
 use crate::clock::before;
 use crate::fleet::{Command, Digest, Fleet, Lease, Script, polling_pause, unique_id};
@@ -39,8 +39,16 @@ pub(super) enum Found {
 }
 
 impl<'a> Flight<'a> {
-    pub(super) fn new(fleet: &'a Fleet, scope: Digest, key: &Key, version: u64) -> Self {
-        let secret = [&scope.0.to_be_bytes(), key.digest(), &version.to_be_bytes()].concat();
+    pub(super) fn new(fleet: &'a Fleet, scope: Digest, request: &Outgoing, version: u64) -> Self {
+        let mut hasher = blake3::Hasher::new();
+        describe(request, |part| _ = hasher.update(part));
+        let digest = hasher.finalize();
+        let secret = [
+            &scope.0.to_be_bytes()[..],
+            digest.as_bytes(),
+            &version.to_be_bytes(),
+        ]
+        .concat();
         let subject = Digest::of("request", |digester| hash_field(&secret, digester));
         Self {
             fleet,

@@ -156,7 +156,7 @@ impl DedupeCacheLayer {
             Err(None) => return next.send(request).await,
         };
         let scope = self.scope.of(request).filter(|_| is_vouched_for);
-        let mut flight = scope.map(|scope| Flight::new(&joined.fleet, scope, &lead.key, version));
+        let mut flight = scope.map(|scope| Flight::new(&joined.fleet, scope, request, version));
         let found = match &mut flight {
             Some(flight) => flight.join(request, terms.max_age).await,
             None => Found::Nothing,
