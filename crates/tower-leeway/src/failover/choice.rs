@@ -75,6 +75,7 @@ fn shuffle(order: &mut Order, weight: impl Fn(usize) -> f64) {
 }
 
 /// The provider that last served calls with one affinity key.
+#[derive(Clone)]
 pub(super) struct Affinity(Arc<AtomicUsize>);
 
 impl Affinity {

@@ -1,7 +1,11 @@
 //! A second attempt beside a slow one.
+//!
+//! A slow provider is not told from a hung one until it answers. So it is not cut off to leave time
+//! for the others: they are tried beside it, and the first success wins.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -9,10 +13,24 @@ use tokio::time::{Instant, sleep_until};
 
 use super::route::Route;
 use crate::Verdict;
-use crate::clock::after;
+use crate::clock::{self, after, before, least};
 use crate::gate::Grant;
 use crate::monitor::events;
 use crate::step::{Next, Outcome, Outgoing, Repeat};
+
+/// When another provider is brought in.
+#[derive(Clone, Copy)]
+struct Times {
+    start: Instant,
+    /// On spare quota only, as the user asked.
+    hedge: Option<Instant>,
+    /// At half of the time left, as after a failure.
+    relief: Option<Instant>,
+}
+
+fn succeeded<E>(outcome: &Outcome<E>) -> bool {
+    outcome.finding.verdict() == Verdict::Success
+}
 
 impl Route<'_> {
     /// The outcome at `index`, or a success that another provider gave sooner.
@@ -23,48 +41,73 @@ impl Route<'_> {
         grant: Option<Grant>,
         next: &N,
     ) -> (usize, Outcome<N::Error>) {
-        let mut first = pin!(self.attempt(request, index, grant, next));
-        let Some(delay) = self
-            .layer
-            .hedge_after
-            .filter(|_| request.repeat() == Repeat::Anywhere)
-        else {
-            return (index, first.await);
-        };
-        if request.leg.retries.is_none() {
-            self.layer.allowance.deposit();
+        let overtaken = AtomicBool::new(false);
+        let mut first = pin!(self.attempt(request, index, grant, &overtaken, next));
+        let times = self.times(request, index);
+        let at = least(times.hedge, times.relief).unwrap_or(after(times.start, Duration::MAX));
+        if let Some(outcome) = before(at, first.as_mut()).await {
+            return (index, outcome);
         }
-        let mut second = Some(Box::pin(self.hedge(request, index, delay, next)));
-        let mut failed = None;
-        poll_fn(|cx| {
-            if failed.is_none()
-                && let Poll::Ready(outcome) = first.as_mut().poll(cx)
-            {
-                // A hedge that is already out is worth waiting for; one that is not yet, is not.
-                if outcome.finding.verdict() == Verdict::Success
-                    || !request.call.record().has_send_in_flight()
-                {
-                    return Poll::Ready((index, outcome));
-                }
-                failed = Some(outcome);
-            }
-            if let Some(Poll::Ready(result)) =
-                second.as_mut().map(|second| second.as_mut().poll(cx))
-            {
-                second = None;
-                if let Some(success) = result {
-                    return Poll::Ready(success);
-                }
-            }
-            match failed.take_if(|_| second.is_none()) {
-                Some(outcome) => Poll::Ready((index, outcome)),
-                None => Poll::Pending,
-            }
-        })
-        .await
+        let second = self.second(request, index, times, next);
+        let race = race(request, (index, first), second, (times, &overtaken));
+        Box::pin(race).await
     }
 
-    /// After `delay`, sends to the first other provider with quota to spare. Gives only a success.
+    fn times(&self, request: &Outgoing, index: usize) -> Times {
+        let start = clock::now();
+        let has_others = self.fallbacks(request, index) > 0 && request.repeat() == Repeat::Anywhere;
+        let delay = self.layer.hedge_after.filter(|_| has_others);
+        if delay.is_some() && request.leg.retries.is_none() {
+            self.layer.allowance.deposit();
+        }
+        Times {
+            start,
+            hedge: delay.map(|delay| after(start, delay)),
+            relief: has_others.then(|| start + (request.deadline() - start) / 2),
+        }
+    }
+
+    /// Tries the other providers as each of `times` comes. Gives only a success.
+    async fn second<N: Next>(
+        &self,
+        request: &Outgoing,
+        slow: usize,
+        times: Times,
+        next: &N,
+    ) -> Option<(usize, Outcome<N::Error>)> {
+        if let Some(at) = times.hedge.filter(|at| Some(*at) < times.relief) {
+            sleep_until(at).await;
+            if let Some(success) = self.hedge(request, slow, at - times.start, next).await {
+                return Some(success);
+            }
+        }
+        let at = times.relief?;
+        sleep_until(at).await;
+        // An attempt that is still queueing is bounded by the call's wait.
+        if !request.call.record().has_send_in_flight() {
+            return None;
+        }
+        events::hedging(self.name(slow), at - times.start);
+        let outcome = self.beside(slow).run_boxed(request.clone(), next).await;
+        let is_winner =
+            |index: &usize| outcome.finding.provider.as_deref() == Some(self.name(*index));
+        let winner = (0..self.layer.members.len()).find(is_winner)?;
+        succeeded(&outcome).then_some((winner, outcome))
+    }
+
+    /// Boxed with a named type, since a route that runs beside this one may need relief itself.
+    fn run_boxed<'a, N: Next>(
+        self,
+        mut request: Outgoing,
+        next: &'a N,
+    ) -> Pin<Box<dyn Future<Output = Outcome<N::Error>> + Send + 'a>>
+    where
+        Self: 'a,
+    {
+        Box::pin(async move { self.run(&mut request, next).await })
+    }
+
+    /// Sends to the first other provider with quota to spare. Gives only a success.
     async fn hedge<N: Next>(
         &self,
         request: &Outgoing,
@@ -72,25 +115,58 @@ impl Route<'_> {
         delay: Duration,
         next: &N,
     ) -> Option<(usize, Outcome<N::Error>)> {
-        sleep_until(after(Instant::now(), delay)).await;
-        let others: Vec<_> = self.others(request, slow).collect();
-        let allowance = request
-            .leg
-            .retries
-            .as_ref()
-            .unwrap_or(&self.layer.allowance);
+        let allowance = (request.leg.retries.as_ref()).unwrap_or(&self.layer.allowance);
         let is_out = request.call.record().has_send_in_flight();
-        if !is_out || others.is_empty() || request.sends_left() == 0 || !allowance.withdraw() {
+        if !is_out || request.sends_left() == 0 || !allowance.withdraw() {
             return None;
         }
         events::hedging(self.name(slow), delay);
-        let spare = request.speculative();
-        for index in others {
-            let outcome = self.attempt(&spare, index, None, next).await;
+        let (spare, overtaken) = (request.speculative(), AtomicBool::new(false));
+        for index in self.others(request, slow).collect::<Vec<_>>() {
+            let outcome = self.attempt(&spare, index, None, &overtaken, next).await;
             if outcome.finding.turned_away().is_none() {
-                return (outcome.finding.verdict() == Verdict::Success).then_some((index, outcome));
+                return succeeded(&outcome).then_some((index, outcome));
             }
         }
         None
     }
+}
+
+/// The first success, or else the first attempt's failure.
+async fn race<E>(
+    request: &Outgoing,
+    (index, mut first): (usize, Pin<&mut impl Future<Output = Outcome<E>>>),
+    second: impl Future<Output = Option<(usize, Outcome<E>)>>,
+    (times, overtaken): (Times, &AtomicBool),
+) -> (usize, Outcome<E>) {
+    let (mut second, mut failed) = (pin!(Some(second)), None);
+    poll_fn(|cx| {
+        if failed.is_none()
+            && let Poll::Ready(outcome) = first.as_mut().poll(cx)
+        {
+            // A second attempt that is already out is worth waiting for; any other is not.
+            if succeeded(&outcome) || !request.call.record().has_send_in_flight() {
+                return Poll::Ready((index, outcome));
+            }
+            failed = Some(outcome);
+        }
+        if let Some(Poll::Ready(result)) =
+            second.as_mut().as_pin_mut().map(|second| second.poll(cx))
+        {
+            second.set(None);
+            if let Some(success) = result {
+                if failed.is_none() && times.relief.is_some_and(|relief| clock::now() >= relief) {
+                    // One last poll has its breaker count the silence as a timeout.
+                    overtaken.store(true, Ordering::Relaxed);
+                    drop(first.as_mut().poll(cx));
+                }
+                return Poll::Ready(success);
+            }
+        }
+        match failed.take_if(|_| second.is_none()) {
+            Some(outcome) => Poll::Ready((index, outcome)),
+            None => Poll::Pending,
+        }
+    })
+    .await
 }

@@ -1,6 +1,10 @@
 //! A provider with what has been learned of it, and one attempt on it.
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 
 use parking_lot::Mutex;
 
@@ -12,7 +16,7 @@ use crate::Verdict;
 use crate::clock;
 use crate::gate::Gate;
 use crate::reading::Unit;
-use crate::step::{Next, Outcome, Outgoing, Refusal};
+use crate::step::{Next, Outcome, Outgoing, Refusal, Timing, timed_out};
 
 /// The size of a call whose reply has not said.
 const USUAL_TOKENS: u64 = 1000;
@@ -40,10 +44,12 @@ impl Member {
     }
 
     /// Sends a request that has been rewritten for this provider, unless it is known to be no use.
+    /// Polled once `overtaken` is set, it gives the attempt up as timed out.
     pub(super) async fn attempt<N: Next>(
         &self,
         mut request: Outgoing,
         policy: &BreakerPolicy,
+        overtaken: &AtomicBool,
         next: &N,
     ) -> Outcome<N::Error> {
         // With nowhere else to go, the caller is better served by the provider's own answer.
@@ -69,7 +75,16 @@ impl Member {
             .as_ref()
             .is_some_and(|grant| grant.is_unused());
         let sent = clock::now();
-        let mut outcome = next.send(&mut request).await;
+        let outcome = {
+            let mut sending = pin!(next.send(&mut request));
+            poll_fn(|cx| match overtaken.load(Ordering::Relaxed) {
+                true => Poll::Ready(None),
+                false => sending.as_mut().poll(cx).map(Some),
+            })
+            .await
+        };
+        let limit = clock::now();
+        let mut outcome = outcome.unwrap_or_else(|| timed_out(&request, Timing { sent, limit }));
         if let Some(adapter) = &self.provider.response_adapter
             && outcome.finding.verdict() == Verdict::Success
         {

@@ -46,6 +46,7 @@ const PORTABLE: &[&str] = &[
 ];
 
 /// What a request asks for, apart from which provider it asks.
+#[derive(Clone)]
 pub(super) struct Target {
     /// The provider that the caller addressed.
     pub(super) home: usize,

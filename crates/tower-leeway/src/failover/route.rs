@@ -1,5 +1,7 @@
 //! One call's way through the providers.
 
+use std::sync::atomic::AtomicBool;
+
 use smallvec::SmallVec;
 
 use super::ProviderFailoverLayer;
@@ -15,6 +17,7 @@ use crate::step::{Finding, Next, Outcome, Outgoing, Refusal, Repeat};
 /// A round ends in a send or a wait, so only a fault in a layer between ours could reach this.
 const MAX_ROUNDS: usize = 1024;
 
+#[derive(Clone)]
 pub(super) struct Route<'a> {
     pub(super) layer: &'a ProviderFailoverLayer,
     target: Target,
@@ -22,6 +25,8 @@ pub(super) struct Route<'a> {
     order: Order,
     /// Those that cannot serve the call in time, so that none is left for them.
     closed: Order,
+    /// Those with an attempt still out, which the chain does not show yet.
+    slow: Order,
     affinity: Option<Affinity>,
     /// Whether there was ever more than one. If not, waits are left to the layers beneath.
     has_choice: bool,
@@ -49,6 +54,7 @@ impl<'a> Route<'a> {
             has_choice: order.len() > 1,
             order,
             closed: Order::new(),
+            slow: Order::new(),
             affinity,
         }
     }
@@ -92,8 +98,7 @@ impl<'a> Route<'a> {
                 {
                     affinity.move_to(index);
                 }
-                let translated = self.layer.members[index].provider.request_adapter.is_some();
-                if !self.has_choice || !may_move_on(request, &outcome, translated) {
+                if !self.has_choice || !self.may_move_on(request, index, &outcome) {
                     return outcome;
                 }
                 events::failing_over(self.name(index), verdict);
@@ -131,6 +136,23 @@ impl<'a> Route<'a> {
         &self.layer.members[index].provider.name
     }
 
+    fn may_move_on<E>(&self, request: &Outgoing, index: usize, outcome: &Outcome<E>) -> bool {
+        let is_final = match outcome.finding.verdict() {
+            Verdict::Success => true,
+            // Neither a rejected translation nor a model that a fallback lacks is the caller's fault.
+            Verdict::BadRequest => {
+                let not_found = outcome
+                    .response()
+                    .is_some_and(|response| response.status() == 404);
+                let lacks_model = not_found && index != self.target.home && request.is_inference();
+                !lacks_model && self.layer.members[index].provider.request_adapter.is_none()
+            }
+            _ => false,
+        };
+        let may_have_acted = outcome.finding.fate.may_have_acted() || request.is_in_doubt();
+        !is_final && (request.repeat() == Repeat::Anywhere || !may_have_acted)
+    }
+
     /// Notes a provider as skipped, unless the refusal would be the same at any other.
     fn skips(&self, request: &Outgoing, index: usize, refusal: &Refusal) -> bool {
         let is_providers = refusal.line.is_some() || refusal.reason == Reason::BadRequest;
@@ -153,7 +175,12 @@ impl<'a> Route<'a> {
         let record = request.call.record();
         let sent = record.attempts.iter().filter(|attempt| attempt.was_sent());
         let mut names: SmallVec<[_; 6]> = sent.filter_map(|attempt| attempt.provider()).collect();
-        names.push(self.name(index));
+        names.extend(
+            self.slow
+                .iter()
+                .chain([&index])
+                .map(|index| self.name(*index)),
+        );
         names.sort_unstable();
         names.dedup();
         names.len()
@@ -172,11 +199,32 @@ impl<'a> Route<'a> {
             .filter(move |other| room && *other != index)
     }
 
+    /// How many more providers the call could go to after `index`.
+    pub(super) fn fallbacks(&self, request: &Outgoing, index: usize) -> u32 {
+        if !self.has_choice {
+            return 0;
+        }
+        let allowed =
+            (self.layer.max_providers).saturating_sub(self.providers_with(request, index));
+        let is_open = |other: &&usize| **other != index && !self.closed.contains(other);
+        let others = allowed.min(self.order.iter().filter(is_open).count()) as u32;
+        others.min(request.sends_left().saturating_sub(1))
+    }
+
+    /// The route through the other providers, while an attempt at `index` is out.
+    pub(super) fn beside(&self, index: usize) -> Self {
+        let mut rest = self.clone();
+        rest.order.retain(|other| *other != index);
+        rest.slow.push(index);
+        rest
+    }
+
     pub(super) async fn attempt<N: Next>(
         &self,
         request: &Outgoing,
         index: usize,
         grant: Option<Grant>,
+        overtaken: &AtomicBool,
         next: &N,
     ) -> Outcome<N::Error> {
         let member = &self.layer.members[index];
@@ -189,16 +237,10 @@ impl<'a> Route<'a> {
         leg.price = member.provider.price.clone().or(leg.price.take());
         leg.impatient = self.has_choice;
         leg.grant.clone_from(&grant);
-        if self.has_choice {
-            let more_providers = self
-                .layer
-                .max_providers
-                .saturating_sub(self.providers_with(request, index));
-            let is_open = |other: &&usize| **other != index && !self.closed.contains(other);
-            let others = more_providers.min(self.order.iter().filter(is_open).count()) as u32;
-            leg.fallbacks = others.min(request.sends_left().saturating_sub(1));
-        }
-        let outcome = member.attempt(rewritten, &self.layer.breaker, next).await;
+        leg.fallbacks = self.fallbacks(request, index);
+        let outcome = member
+            .attempt(rewritten, &self.layer.breaker, overtaken, next)
+            .await;
         grant.inspect(Grant::release);
         outcome
     }
@@ -235,17 +277,6 @@ fn stays_closed(request: &Outgoing, finding: &Finding) -> bool {
         }
         _ => true,
     }
-}
-
-fn may_move_on<E>(request: &Outgoing, outcome: &Outcome<E>, translated: bool) -> bool {
-    let is_final = match outcome.finding.verdict() {
-        Verdict::Success => true,
-        // One API's rejection of a translation says nothing of what another would take.
-        Verdict::BadRequest => !translated,
-        _ => false,
-    };
-    let may_have_acted = outcome.finding.fate.may_have_acted() || request.is_in_doubt();
-    !is_final && (request.repeat() == Repeat::Anywhere || !may_have_acted)
 }
 
 /// The failure to report: the latest, unless an earlier one may pass and this will not.

@@ -30,10 +30,10 @@ const OPENING_TIME: Duration = Duration::from_secs(10);
 const FAIR_CHANCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
-pub(super) struct Timing {
-    pub(super) sent: Instant,
+pub(crate) struct Timing {
+    pub(crate) sent: Instant,
     /// When the attempt is given up.
-    pub(super) limit: Instant,
+    pub(crate) limit: Instant,
 }
 
 impl Timing {

@@ -10,10 +10,12 @@ mod outgoing;
 pub(crate) mod shell;
 mod wire;
 
+pub(crate) use judge::Timing;
 pub(crate) use outcome::{Answer, Finding, Outcome, Refusal, Reply};
 pub(crate) use outgoing::{Leg, Outgoing, Repeat};
 pub use shell::ResponseFuture;
 pub(crate) use shell::{inner_accessors, service};
+pub(crate) use wire::timed_out;
 
 pub(crate) trait Step: Send + Sync + 'static {
     fn run<N: Next>(

@@ -174,16 +174,12 @@ fn attempt_limit(request: &Outgoing, now: Instant, deadline: Instant) -> Instant
         let resendable = leg.may_be_resent() && request.repeat() == Repeat::Anywhere;
         resendable.then(|| request.profile().attempt_timeout())?
     });
-    let mut limit = timeout.map_or(deadline, |timeout| after(now, timeout).min(deadline));
-    if request.leg.fallbacks > 0 && request.repeat() == Repeat::Anywhere {
-        // A hung provider leaves half of the time to the others.
-        limit = limit.min(now + (deadline - now) / 2);
-    }
-    limit
+    timeout.map_or(deadline, |timeout| after(now, timeout).min(deadline))
 }
 
-fn timed_out<E>(request: &Outgoing, timing: Timing) -> Outcome<E> {
-    let mut outcome = Outcome::from(match timing.limit == request.deadline() {
+/// The outcome of an attempt that was given up at `timing.limit`.
+pub(crate) fn timed_out<E>(request: &Outgoing, timing: Timing) -> Outcome<E> {
+    let mut outcome = Outcome::from(match timing.limit >= request.deadline() {
         true => Refusal::deadline(),
         false => Refusal::because(Reason::TimedOut, "The service did not answer."),
     });

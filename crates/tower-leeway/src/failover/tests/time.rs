@@ -162,3 +162,45 @@ async fn no_time_is_left_for_a_provider_whose_breaker_is_open() {
     b.enqueue(Reply::normal().after(secs(20)));
     assert_eq!(chain(&client.send(within(30)).await), "a:skipped b:200");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_needs_most_of_its_time_is_not_cut_off_for_a_fallback() {
+    let upstreams = [(); 2].map(|()| Upstream::openai().latency(secs(20)));
+    let layer = failover(2);
+    let (response, took) = stacked(&layer, &upstreams.each_ref())
+        .timed(within(30))
+        .await;
+    assert_eq!((server(&response), took), ("a".into(), secs(20)));
+    assert_eq!(upstreams[1].in_flight(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn hung_providers_are_relieved_in_turn_and_their_breakers_open() {
+    let hung = || Upstream::openai().always(Reply::hang());
+    let layer = failover(3);
+    let client = stacked(&layer, &[&hung(), &hung(), &Upstream::openai()]);
+    for _ in 0..5 {
+        let (response, took) = client.timed(within(8)).await;
+        assert_eq!((server(&response), took), ("c".into(), secs(6)));
+    }
+    assert_eq!(client.timed(within(8)).await.1, secs(0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_that_lacks_the_model_does_not_end_the_call() {
+    let (a, b) = (
+        Upstream::openai().script([limited(1)]),
+        Upstream::openai().always(404),
+    );
+    let response = stacked(&failover(2), &[&a, &b]).send(ask()).await;
+    assert_eq!((server(&response), b.received()), ("a".into(), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_that_has_yet_to_answer_counts_among_the_three() {
+    let upstreams = [(); 5].map(|()| Upstream::openai().always(Reply::hang()));
+    let response = stacked(&failover(5), &upstreams.each_ref())
+        .send(within(60))
+        .await;
+    assert_eq!(chain(&response), "a:none b:none c:none");
+}
