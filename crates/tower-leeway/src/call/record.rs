@@ -1,6 +1,7 @@
 //! What has happened to a call so far. Every layer of the call sees the same record.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -16,7 +17,13 @@ use crate::{Verdict, clock};
 const MAX_CHAIN: usize = 64;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Call(Arc<Mutex<Record>>);
+pub(crate) struct Call(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    record: Mutex<Record>,
+    is_serial: AtomicBool,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct Record {
@@ -77,7 +84,16 @@ impl Call {
     }
 
     pub(crate) fn record(&self) -> MutexGuard<'_, Record> {
-        self.0.lock()
+        self.0.record.lock()
+    }
+
+    /// Notes that the call has one slot for all providers, and so room for one attempt at a time.
+    pub(crate) fn make_serial(&self) {
+        self.0.is_serial.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_serial(&self) -> bool {
+        self.0.is_serial.load(Ordering::Relaxed)
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

@@ -117,6 +117,9 @@ impl Step for ConcurrencyLimitLayer {
         let Some(gate) = self.gate(request) else {
             return too_many_providers().into();
         };
+        if !self.per_provider || request.leg.provider.is_none() {
+            request.call.make_serial();
+        }
         // Under an overall limit another provider has no more room than this one.
         let impatient = request.leg.impatient && self.per_provider;
         let permit = match gate.enter_as(request, (), impatient).await {

@@ -1,7 +1,8 @@
 //! A second attempt beside a slow one.
 //!
 //! A slow provider is not told from a hung one until it answers. So it is not cut off to leave time
-//! for the others: they are tried beside it, and the first success wins.
+//! for the others: they are tried beside it, and the first success wins. Only under a concurrency
+//! limit that all providers share does it have to make way.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -28,6 +29,10 @@ struct Times {
     relief: Option<Instant>,
 }
 
+fn halfway(request: &Outgoing, from: Instant) -> Instant {
+    from + (request.deadline() - from) / 2
+}
+
 fn succeeded<E>(outcome: &Outcome<E>) -> bool {
     outcome.finding.verdict() == Verdict::Success
 }
@@ -48,7 +53,7 @@ impl Route<'_> {
         if let Some(outcome) = before(at, first.as_mut()).await {
             return (index, outcome);
         }
-        let second = self.second(request, index, times, next);
+        let second = self.second(request, index, times, &overtaken, next);
         let race = race(request, (index, first), second, (times, &overtaken));
         Box::pin(race).await
     }
@@ -63,7 +68,7 @@ impl Route<'_> {
         Times {
             start,
             hedge: delay.map(|delay| after(start, delay)),
-            relief: has_others.then(|| start + (request.deadline() - start) / 2),
+            relief: has_others.then(|| halfway(request, start)),
         }
     }
 
@@ -73,6 +78,7 @@ impl Route<'_> {
         request: &Outgoing,
         slow: usize,
         times: Times,
+        overtaken: &AtomicBool,
         next: &N,
     ) -> Option<(usize, Outcome<N::Error>)> {
         if let Some(at) = times.hedge.filter(|at| Some(*at) < times.relief) {
@@ -81,13 +87,17 @@ impl Route<'_> {
                 return Some(success);
             }
         }
-        let at = times.relief?;
-        sleep_until(at).await;
-        // An attempt that is still queueing is bounded by the call's wait.
-        if !request.call.record().has_send_in_flight() {
+        sleep_until(times.relief?).await;
+        // An attempt that is still queueing gets half of what is left in turn.
+        while !request.call.record().has_send_in_flight() {
+            let now = Instant::now();
+            sleep_until(halfway(request, now).max(now + Duration::from_millis(1))).await;
+        }
+        if request.call.is_serial() {
+            overtaken.store(true, Ordering::Relaxed);
             return None;
         }
-        events::hedging(self.name(slow), at - times.start);
+        events::hedging(self.name(slow), times.start.elapsed());
         let outcome = self.beside(slow).run_boxed(request.clone(), next).await;
         let is_winner =
             |index: &usize| outcome.finding.provider.as_deref() == Some(self.name(*index));
@@ -162,6 +172,8 @@ async fn race<E>(
                 }
                 return Poll::Ready(success);
             }
+            // The first may have been told to make way.
+            cx.waker().wake_by_ref();
         }
         match failed.take_if(|_| second.is_none()) {
             Some(outcome) => Poll::Ready((index, outcome)),
