@@ -99,10 +99,14 @@ impl Evidence<'_> {
             .iter()
             .filter(|attempt| attempt.was_sent())
             .count();
+        // The loser of a hedge may be dropped inside a `Buffer`, where no layer can see if it left.
+        let unknowable =
+            setup.hedge_after.is_some() && self.trial.order.contains(&Part::TowerBuffer);
+        let seen = sends[number].len();
         require!(
             found,
             TrueReport,
-            reported == sends[number].len(),
+            (seen..=seen + usize::from(unknowable)).contains(&reported),
             "{reported} sends were reported"
         );
 
