@@ -93,10 +93,11 @@ impl RedisServer {
         keys.lines().map(str::to_owned).collect()
     }
 
-    /// What a string, hash or sorted set holds, as text.
+    /// What a string, list, hash or sorted set holds, as text.
     pub fn value(&self, key: &str) -> String {
         match &*self.command(&["TYPE", key]) {
             "hash" => self.command(&["HGETALL", key]),
+            "list" => self.command(&["LRANGE", key, "0", "-1"]),
             "zset" => self.command(&["ZRANGE", key, "0", "-1", "WITHSCORES"]),
             _ => self.command(&["GET", key]),
         }

@@ -146,7 +146,7 @@ impl Case {
     }
 
     /// About how long the job takes at the suppliers' full rate.
-    fn length(&self) -> Duration {
+    pub(super) fn length(&self) -> Duration {
         let rate: f64 = self.suppliers.iter().map(|supplier| supplier.rate).sum();
         Duration::from_secs_f64(self.calls as f64 / rate)
     }

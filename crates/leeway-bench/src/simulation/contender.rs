@@ -29,7 +29,7 @@ const SENDS: u32 = 5;
 const DEADLINE: Duration = Duration::from_secs(600);
 
 /// Makes a call, and says whether it was served.
-type Client = BoxCloneSyncService<Call, bool, Infallible>;
+pub(super) type Client = BoxCloneSyncService<Call, bool, Infallible>;
 type Transport =
     BoxCloneSyncService<Request<Body>, http::Response<leeway_testkit::Body>, io::Error>;
 
@@ -68,7 +68,7 @@ impl Contender {
     pub(super) fn client(self, case: &Case, providers: &[Provider]) -> Client {
         let transport = transport(case, providers);
         match self {
-            Self::Leeway => leeway(case, transport),
+            Self::Leeway => plain(stack(case).layer(transport)),
             Self::Governor => with_backoff(governed(case, plain(transport))),
             Self::Resilience => resilient(case, plain(transport)),
             Self::Backoff => with_backoff(plain(transport)),
@@ -77,7 +77,7 @@ impl Contender {
 }
 
 /// Delays each request by up to a quarter of the time on the network, so that some overtake others.
-fn transport(case: &Case, providers: &[Provider]) -> Transport {
+pub(super) fn transport(case: &Case, providers: &[Provider]) -> Transport {
     let add = |network: Network, (index, provider)| network.host(format!("{index}.test"), provider);
     let network = providers.iter().enumerate().fold(Network::new(), add);
     let most_jitter = case.one_way.as_millis() as u64 / 4;
@@ -92,7 +92,7 @@ fn transport(case: &Case, providers: &[Provider]) -> Transport {
     }))
 }
 
-fn plain<S, B>(service: S) -> Client
+pub(super) fn plain<S, B>(service: S) -> Client
 where
     S: tower::Service<Request<Body>, Response = http::Response<B>, Future: Send>,
     S: Clone + Send + Sync + 'static,
@@ -107,7 +107,7 @@ where
     }))
 }
 
-fn leeway(case: &Case, transport: Transport) -> Client {
+pub(super) fn stack(case: &Case) -> LeewayLayer {
     let profile = if case.prompts.is_some() {
         Profile::Llm
     } else {
@@ -123,7 +123,7 @@ fn leeway(case: &Case, transport: Transport) -> Client {
         });
         stack = stack.failover(ProviderFailoverLayer::new(providers).expect("the URLs are valid"));
     }
-    plain(stack.layer(transport))
+    stack
 }
 
 fn with_backoff(inner: Client) -> Client {

@@ -4,6 +4,8 @@
 mod case;
 mod chart;
 mod contender;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod ideal;
 mod summary;
 mod supplier;
@@ -19,7 +21,10 @@ use tower::ServiceExt;
 
 pub use self::case::Case;
 pub use self::chart::chart;
+use self::contender::Client;
 pub use self::contender::Contender;
+#[cfg(feature = "fleet")]
+pub use self::fleet::{FleetCase, Sharing};
 pub use self::summary::Summary;
 
 /// How one contender did on one case.
@@ -37,6 +42,13 @@ pub struct Score {
 
 /// Runs `case` through `contender`.
 pub fn play(case: &Case, contender: Contender) -> Score {
+    on_paused_clock(
+        case,
+        run(case, |providers| vec![contender.client(case, providers)]),
+    )
+}
+
+fn on_paused_clock<T>(case: &Case, job: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_time()
         .start_paused(true)
@@ -44,20 +56,22 @@ pub fn play(case: &Case, contender: Contender) -> Score {
         .expect("a runtime without I/O can be built");
     // The stack draws its jitter from this generator.
     fastrand::seed(case.seed);
-    runtime.block_on(run(Arc::new(case.clone()), contender))
+    runtime.block_on(job)
 }
 
-async fn run(case: Arc<Case>, contender: Contender) -> Score {
+/// The callers are dealt out among the `clients`.
+async fn run(case: &Case, clients: impl FnOnce(&[Provider]) -> Vec<Client>) -> Score {
+    let case = Arc::new(case.clone());
     let start = Instant::now();
     let providers: Vec<_> = case
         .suppliers
         .iter()
         .map(|supplier| supplier.provider(&case))
         .collect();
-    let client = contender.client(&case, &providers);
+    let clients = clients(&providers);
     let next_call = Arc::new(AtomicUsize::new(0));
     let mut callers = JoinSet::new();
-    for _ in 0..case.callers {
+    for client in clients.iter().cycle().take(case.callers) {
         let (case, client, next_call) = (case.clone(), client.clone(), next_call.clone());
         callers.spawn(async move {
             let mut served = 0;

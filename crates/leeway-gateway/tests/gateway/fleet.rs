@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use leeway_testkit::{Provider, RedisServer, Reply};
+use leeway_testkit::{Dialect, Provider, Quota, RedisServer, Reply};
 use serde_json::json;
 
 use crate::harness::{Answer, Gateway, chat, leeway, until};
@@ -287,4 +287,23 @@ async fn what_a_killed_gateway_held_lapses() {
     assert_eq!(answers[0].status, 200);
     // Its two calls were sent, and so they count.
     assert_eq!([200, 429].map(|it| with_status(&answers[1..], it)), [3, 4]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn processes_spend_one_quota_and_none_is_rejected() {
+    let quota = Quota::window(30, Duration::from_secs(40_000));
+    let (redis, provider) = (
+        RedisServer::start(),
+        Provider::new(Dialect::Ietf).quota(quota),
+    );
+    let server = provider.serve();
+    let settings = settings(&redis, PATIENT, &server.url(), r#"profile = "llm""#);
+    let fleet = gateways(4, &settings).await;
+    until(async || {
+        spread(&fleet, 100, async |gateway| ask(gateway, "run").await).await;
+        provider.accepted() == 30
+    })
+    .await;
+    assert_eq!(provider.rejected(), 0);
 }

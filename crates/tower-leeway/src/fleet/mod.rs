@@ -21,6 +21,7 @@ mod connection;
 mod id;
 mod lease;
 mod link;
+pub(crate) mod quota;
 mod status;
 mod turnstile;
 
@@ -43,6 +44,8 @@ pub(crate) use command::{Command, Script};
 pub(crate) use id::unique_id;
 pub(crate) use lease::Lease;
 use link::Link;
+#[doc(hidden)]
+pub use quota::MemoryLedger;
 pub use status::{FleetState, FleetStatus};
 pub(crate) use turnstile::Turnstile;
 #[cfg(feature = "cache")]

@@ -121,6 +121,19 @@ impl<C: Capacity> Gate<C> {
         read(&mut self.state.lock().capacity)
     }
 
+    /// Shows the capacity what the waiting calls want, in their order.
+    #[cfg(feature = "redis")]
+    pub(crate) fn survey<T>(
+        &self,
+        look: impl FnOnce(&mut C, &mut dyn Iterator<Item = C::Demand>) -> T,
+    ) -> T {
+        let state = &mut *self.state.lock();
+        let queue = &state.queue;
+        let waiters = std::iter::successors(queue.next(None), |(key, ..)| queue.next(Some(*key)));
+        let mut demands = waiters.map(|(.., waiter)| waiter.demand.clone());
+        look(&mut state.capacity, &mut demands)
+    }
+
     /// How many calls are waiting.
     pub(crate) fn waiting(&self) -> usize {
         self.state.lock().queue.len()

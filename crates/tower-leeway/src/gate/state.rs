@@ -24,7 +24,7 @@ const MAX_PASSED: usize = 32;
 type Answer<C> = oneshot::Sender<Result<<C as Capacity>::Ticket, Blocked>>;
 
 pub(super) struct Waiter<C: Capacity> {
-    demand: C::Demand,
+    pub(super) demand: C::Demand,
     answer: Answer<C>,
 }
 

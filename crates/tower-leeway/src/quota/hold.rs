@@ -8,7 +8,7 @@ pub(super) const FIRST_BACKOFF: Seconds = 0.2;
 const LONGEST_BACKOFF: Seconds = 60.0;
 
 /// Holds back every caller of a quota. Only time, or a call sent after it began, ends it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Hold {
     pub(super) until: Seconds,
     pub(super) cause: Cause,

@@ -61,7 +61,7 @@ struct Mark {
 /// Running totals of the calls that the provider is believed to have admitted.
 ///
 /// History grows coarser with age, so its size is logarithmic in the time covered.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Ledger {
     marks: Vec<Mark>,
     total: Load,

@@ -14,6 +14,8 @@ mod hold;
 mod ledger;
 mod meter;
 mod ramp;
+#[cfg(feature = "redis")]
+mod replay;
 mod round;
 mod status;
 #[cfg(test)]
@@ -28,6 +30,8 @@ use self::hold::{Hold, PROBE_EVERY};
 use self::ledger::{Ledger, Load};
 use self::meter::Meter;
 use self::ramp::Ramp;
+#[cfg(feature = "redis")]
+pub(crate) use self::replay::Measured;
 pub use self::status::{Limits, QuotaLevel};
 use crate::Priority;
 use crate::reading::Unit;
@@ -89,7 +93,7 @@ pub(crate) struct Wait {
     pub(crate) cause: Cause,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Quota {
     origin: Instant,
     latest: Seconds,

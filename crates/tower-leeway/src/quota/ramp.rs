@@ -25,7 +25,7 @@ pub(super) struct Ceiling {
 ///
 /// It opens exponentially but sends evenly, so the first rejection is back before many calls
 /// have followed it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Ramp {
     base_rate: f64,
     /// When the first call went, and the ledger's count before it.
@@ -65,6 +65,11 @@ impl Ramp {
 
     pub(super) fn has_begun(&self) -> bool {
         self.began.is_some()
+    }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn answers(&self) -> f64 {
+        self.answered
     }
 
     pub(super) fn idle(&self) -> Seconds {

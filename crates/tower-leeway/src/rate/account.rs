@@ -9,10 +9,12 @@ use http::HeaderValue;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
-use super::Terms;
 #[cfg(feature = "ceilings")]
 use super::ceiling::Ceilings;
 use super::pacer::Pacer;
+#[cfg(feature = "redis")]
+use super::shared::Sharing;
+use super::{RateHeaderLayer, Terms};
 use crate::Profile;
 use crate::gate::Gate;
 use crate::identity::{fingerprint, host_label};
@@ -33,13 +35,20 @@ pub(super) struct Account {
     pub(super) host: String,
     pub(super) provider: Option<Arc<str>>,
     pub(super) model: Option<String>,
-    terms: Terms,
-    #[cfg(feature = "ceilings")]
-    ceilings: Ceilings,
+    common: Common,
     /// The only gate until a resource is named, which most providers never do.
     first: SharedGate,
     has_resources: AtomicBool,
     routes: RwLock<Routes>,
+}
+
+/// What all the gates of an account have in common.
+struct Common {
+    terms: Terms,
+    #[cfg(feature = "ceilings")]
+    ceilings: Ceilings,
+    #[cfg(feature = "redis")]
+    sharing: Option<Sharing>,
 }
 
 struct Routes {
@@ -47,6 +56,9 @@ struct Routes {
     prefixes: HashMap<u64, Prefix>,
     /// For paths whose resource is not known.
     unknown: SharedGate,
+    /// In a fleet, makes the keys of prefixes the same in every process.
+    #[cfg(feature = "redis")]
+    seed: Option<u64>,
 }
 
 /// The resource, by its index, of the paths seen under a prefix.
@@ -59,14 +71,16 @@ enum Prefix {
 }
 
 impl Account {
-    pub(super) fn new(request: &Outgoing, terms: Terms) -> Self {
-        #[cfg(feature = "ceilings")]
-        let ceilings = Ceilings::new(terms.ceilings);
-        let first = new_gate(
+    pub(super) fn new(request: &Outgoing, layer: &RateHeaderLayer) -> Self {
+        let terms = layer.terms_for(request);
+        let common = Common {
             terms,
             #[cfg(feature = "ceilings")]
-            &ceilings,
-        );
+            ceilings: Ceilings::new(terms.ceilings),
+            #[cfg(feature = "redis")]
+            sharing: Sharing::of(request, layer.simulated.as_ref()),
+        };
+        let first = common.new_gate(None);
         let model = (request.profile() == Profile::Llm)
             .then(|| request.model())
             .flatten();
@@ -74,15 +88,15 @@ impl Account {
             host: host_label(&request.head.uri).to_owned(),
             provider: request.leg.provider.clone(),
             model: model.map(|model| model.chars().take(MAX_MODEL_CHARS).collect()),
-            terms,
-            #[cfg(feature = "ceilings")]
-            ceilings,
             has_resources: AtomicBool::new(false),
             routes: RwLock::new(Routes {
                 resources: Vec::new(),
                 prefixes: HashMap::new(),
                 unknown: first.clone(),
+                #[cfg(feature = "redis")]
+                seed: common.sharing.as_ref().map(Sharing::seed),
             }),
+            common,
             first,
         }
     }
@@ -102,6 +116,10 @@ impl Account {
         tried: &SharedGate,
         admitted: bool,
     ) -> Option<SharedGate> {
+        #[cfg(feature = "redis")]
+        if self.common.sharing.is_some() && Arc::ptr_eq(tried, &self.first) {
+            self.hear_routes();
+        }
         if !self.has_resources.load(Ordering::Acquire) {
             return None;
         }
@@ -126,33 +144,65 @@ impl Account {
             return None;
         }
         let routes = &mut *self.routes.write();
+        let index = self.index_of(routes, resource, Some(used))?;
+        let keys: Vec<_> = routes.keys(path).collect();
+        routes.assign(&keys, index);
+        self.has_resources.store(true, Ordering::Release);
+        #[cfg(feature = "redis")]
+        if routes.seed.is_some() {
+            self.first.inspect(|pacer| {
+                pacer
+                    .share
+                    .as_mut()
+                    .map(|share| share.tell_route(keys, resource))
+            });
+        }
+        let gate = &routes.resources[index].1;
+        (!Arc::ptr_eq(gate, used)).then(|| gate.clone())
+    }
+
+    /// Takes in the routes that other processes have learned. They tell them at the first gate.
+    #[cfg(feature = "redis")]
+    fn hear_routes(&self) {
+        let heard = self
+            .first
+            .inspect(|pacer| Some(pacer.share.as_mut()?.heard_routes()));
+        for route in heard.into_iter().flatten() {
+            let routes = &mut *self.routes.write();
+            let name = HeaderValue::from_bytes(&route.resource).ok();
+            if let Some(index) = name.and_then(|name| self.index_of(routes, &name, None)) {
+                routes.assign(&route.prefixes, index);
+                self.has_resources.store(true, Ordering::Release);
+            }
+        }
+    }
+
+    /// Adds the resource if it is new and there is room. A call to it went through the gate `used`.
+    fn index_of(
+        &self,
+        routes: &mut Routes,
+        resource: &HeaderValue,
+        used: Option<&SharedGate>,
+    ) -> Option<usize> {
         let known = routes
             .resources
             .iter()
             .position(|(name, _)| name == resource);
-        let index = known.unwrap_or(routes.resources.len());
-        if known.is_none() {
-            if index == MAX_RESOURCES {
-                return None;
-            }
-            let mut gate = new_gate(
-                self.terms,
-                #[cfg(feature = "ceilings")]
-                &self.ceilings,
-            );
-            // The calls that went while the route was unknown were most likely of this resource.
-            if Arc::ptr_eq(used, &routes.unknown) {
-                std::mem::swap(&mut gate, &mut routes.unknown);
-            }
-            // A copy, since the header's bytes may be part of a connection's buffer.
-            routes
-                .resources
-                .push((HeaderValue::from_bytes(resource.as_bytes()).ok()?, gate));
+        if known.is_some() || routes.resources.len() == MAX_RESOURCES {
+            return known;
         }
-        routes.assign(path, index);
-        self.has_resources.store(true, Ordering::Release);
-        let gate = &routes.resources[index].1;
-        (!Arc::ptr_eq(gate, used)).then(|| gate.clone())
+        let mut gate = self.common.new_gate(Some(resource));
+        // The calls that went while the route was unknown were most likely of this resource.
+        if used.is_some_and(|used| Arc::ptr_eq(used, &routes.unknown))
+            && self.common.can_rename_gates()
+        {
+            std::mem::swap(&mut gate, &mut routes.unknown);
+        }
+        // A copy, since the header's bytes may be part of a connection's buffer.
+        routes
+            .resources
+            .push((HeaderValue::from_bytes(resource.as_bytes()).ok()?, gate));
+        Some(routes.resources.len() - 1)
     }
 
     /// Every gate, with the name of its resource.
@@ -168,7 +218,8 @@ impl Account {
 
 impl Routes {
     fn resource_of(&self, path: &str) -> Option<&(HeaderValue, SharedGate)> {
-        let deepest = prefixes(path)
+        let deepest = self
+            .keys(path)
             .map_while(|prefix| self.prefixes.get(&prefix))
             .last()?;
         match deepest {
@@ -190,11 +241,11 @@ impl Routes {
             .map_or(&self.unknown, |(_, gate)| gate)
     }
 
-    fn assign(&mut self, path: &str, index: usize) {
+    fn assign(&mut self, keys: &[u64], index: usize) {
         if self.prefixes.len() >= MAX_PREFIXES {
             self.prefixes.clear();
         }
-        let mut prefixes = prefixes(path).peekable();
+        let mut prefixes = keys.iter().copied().peekable();
         while let Some(key) = prefixes.next() {
             let forks = prefixes
                 .peek()
@@ -211,22 +262,46 @@ impl Routes {
             self.prefixes.insert(key, prefix);
         }
     }
+
+    /// A key for each leading part of `path`, shortest first, and a last one for the path as a whole.
+    fn keys(&self, path: &str) -> impl Iterator<Item = u64> {
+        let segments = path.split('/').skip(1).take(MAX_DEPTH).chain(["/"]);
+        segments.scan(0, |key: &mut u64, segment| {
+            *key = self.extended(*key, segment);
+            Some(*key)
+        })
+    }
+
+    fn extended(&self, key: u64, segment: &str) -> u64 {
+        #[cfg(feature = "redis")]
+        if let Some(seed) = self.seed {
+            return Sharing::prefix_key(seed ^ key, segment);
+        }
+        fingerprint(|hasher| (key, segment).hash(hasher))
+    }
 }
 
-/// A key for each leading part of `path`, shortest first, and a last one for the path as a whole.
-fn prefixes(path: &str) -> impl Iterator<Item = u64> {
-    let segments = path.split('/').skip(1).take(MAX_DEPTH).chain(["/"]);
-    segments.scan(0, |key: &mut u64, segment| {
-        *key = fingerprint(|hasher| (*key, segment).hash(hasher));
-        Some(*key)
-    })
-}
+impl Common {
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    fn new_gate(&self, resource: Option<&HeaderValue>) -> SharedGate {
+        Arc::new_cyclic(|gate| {
+            let pacer = Pacer::new(
+                Quota::new(Instant::now(), self.terms.floor),
+                #[cfg(feature = "ceilings")]
+                self.ceilings.clone(),
+                #[cfg(feature = "redis")]
+                (self.sharing.as_ref())
+                    .map(|sharing| sharing.join(resource, self.terms, gate.clone())),
+            );
+            Gate::new(pacer, self.terms.max_queue)
+        })
+    }
 
-fn new_gate(terms: Terms, #[cfg(feature = "ceilings")] ceilings: &Ceilings) -> SharedGate {
-    let pacer = Pacer::new(
-        Quota::new(Instant::now(), terms.floor),
-        #[cfg(feature = "ceilings")]
-        ceilings.clone(),
-    );
-    Arc::new(Gate::new(pacer, terms.max_queue))
+    /// A shared gate goes by one name in every process.
+    fn can_rename_gates(&self) -> bool {
+        #[cfg(feature = "redis")]
+        return self.sharing.is_none();
+        #[cfg(not(feature = "redis"))]
+        true
+    }
 }

@@ -63,6 +63,20 @@ impl Ceiling {
         self.burst = NonZeroU32::new(amount).unwrap_or(NonZeroU32::MIN);
         self
     }
+
+    fn within_range(mut self) -> Self {
+        let longest = LONGEST_REFILL / self.burst.get();
+        self.interval = self.interval.clamp(Duration::from_nanos(1), longest);
+        self
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn cap(self) -> crate::fleet::quota::Cap {
+        crate::fleet::quota::Cap {
+            interval: self.within_range().interval,
+            burst: self.burst.get().into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -84,6 +98,14 @@ impl Ceilings {
         Self {
             requests: chosen.requests.map(limiter),
             tokens: chosen.tokens.map(limiter),
+        }
+    }
+
+    /// Keeps to one part in `parts` of each ceiling.
+    #[cfg(feature = "redis")]
+    pub(super) fn divide(&self, parts: usize) {
+        for limiter in [&self.requests, &self.tokens].into_iter().flatten() {
+            limiter.parts.store(parts as u64, Relaxed);
         }
     }
 
@@ -141,12 +163,13 @@ struct Limiter {
     judge: RateLimiter<NotKeyed, FullAt, TokioClock, NoOpMiddleware<Duration>>,
     full_at: FullAt,
     ceiling: Ceiling,
+    /// How many processes divide the ceiling, and so how many times each cost counts.
+    parts: AtomicU64,
 }
 
 impl Limiter {
-    fn new(mut ceiling: Ceiling) -> Self {
-        let longest = LONGEST_REFILL / ceiling.burst.get();
-        ceiling.interval = ceiling.interval.clamp(Duration::from_nanos(1), longest);
+    fn new(ceiling: Ceiling) -> Self {
+        let ceiling = ceiling.within_range();
         let quota =
             governor::Quota::with_period(ceiling.interval).expect("the interval is above zero");
         let full_at = FullAt::default();
@@ -155,6 +178,7 @@ impl Limiter {
             judge: RateLimiter::new(quota.allow_burst(ceiling.burst), full_at.clone(), clock),
             full_at,
             ceiling,
+            parts: AtomicU64::new(1),
         }
     }
 
@@ -188,6 +212,7 @@ impl Limiter {
     }
 
     fn time_to_earn(&self, cost: u64) -> u64 {
+        let cost = cost.saturating_mul(self.parts.load(Relaxed));
         (self.ceiling.interval.as_nanos() * u128::from(cost)).min(LONGEST_REFILL.as_nanos()) as u64
     }
 }

@@ -53,7 +53,7 @@ impl RateHandle {
             let gates = account.gates();
             let has_resources = gates.len() > 1;
             for (resource, gate) in gates {
-                let limits = gate.inspect(|pacer| pacer.quota.limits(now));
+                let limits = gate.inspect(|pacer| pacer.limits(now));
                 let is_spare = has_resources && resource.is_none() && limits.levels.is_empty();
                 if is_spare && limits.paused_for.is_none() {
                     continue;

@@ -28,6 +28,8 @@ mod account;
 mod ceiling;
 mod handle;
 mod pacer;
+#[cfg(feature = "redis")]
+mod shared;
 #[cfg(test)]
 mod tests;
 
@@ -68,6 +70,8 @@ pub struct RateHeaderLayer {
     provider_ceilings: std::collections::HashMap<String, ceiling::Chosen>,
     terms: Terms,
     accounts: Arc<Table<u64, Account>>,
+    #[cfg(feature = "redis")]
+    simulated: Option<crate::fleet::quota::Ledger>,
 }
 
 /// What the user has set for every quota.
@@ -77,6 +81,17 @@ struct Terms {
     max_queue: usize,
     #[cfg(feature = "ceilings")]
     ceilings: ceiling::Chosen,
+}
+
+#[cfg(feature = "redis")]
+impl Terms {
+    /// The ceilings on requests and tokens.
+    fn caps(self) -> [Option<crate::fleet::quota::Cap>; 2] {
+        #[cfg(feature = "ceilings")]
+        return [self.ceilings.requests, self.ceilings.tokens].map(|ceiling| Some(ceiling?.cap()));
+        #[cfg(not(feature = "ceilings"))]
+        [None; 2]
+    }
 }
 
 service! {
@@ -98,6 +113,8 @@ impl RateHeaderLayer {
                 ceilings: ceiling::Chosen::default(),
             },
             accounts: Arc::new(Table::new(MAX_ACCOUNTS)),
+            #[cfg(feature = "redis")]
+            simulated: None,
         }
     }
 
@@ -128,6 +145,14 @@ impl RateHeaderLayer {
     #[cfg(feature = "ceilings")]
     pub fn token_ceiling(mut self, ceiling: Ceiling) -> Self {
         self.terms.ceilings.tokens = Some(ceiling);
+        self
+    }
+
+    /// Shares quotas through a stand-in for Redis.
+    #[cfg(feature = "redis")]
+    #[doc(hidden)]
+    pub fn simulated_fleet(mut self, ledger: crate::fleet::MemoryLedger) -> Self {
+        self.simulated = Some(crate::fleet::quota::Ledger::Memory(ledger));
         self
     }
 
@@ -226,7 +251,7 @@ impl Default for RateHeaderLayer {
 
 impl Step for RateHeaderLayer {
     async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
-        let new_account = || Account::new(request, self.terms_for(request));
+        let new_account = || Account::new(request, self);
         let Some(account) =
             (self.accounts).get_or_insert(key_of(request), request.started, new_account)
         else {

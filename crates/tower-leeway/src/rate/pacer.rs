@@ -7,10 +7,14 @@ use tokio::time::Instant;
 use super::account::Account;
 #[cfg(feature = "ceilings")]
 use super::ceiling::Ceilings;
+#[cfg(feature = "redis")]
+use super::shared::Share;
 use crate::advice::Reason;
 use crate::clock;
+#[cfg(feature = "redis")]
+use crate::fleet::quota::Fate as End;
 use crate::gate::{Blocked, Capacity, Gate, Permit};
-use crate::quota::{Cause, Demand, Quota, Ticket, Wait};
+use crate::quota::{Cause, Demand, Limits, Quota, Ticket, Wait};
 use crate::reading::Reading;
 use crate::report::Fate;
 use crate::step::Finding;
@@ -24,6 +28,9 @@ pub(super) struct Pacer {
     generation: u32,
     #[cfg(feature = "ceilings")]
     ceilings: Ceilings,
+    /// In a fleet this decides, and the rest serves only while the ledger is out of reach.
+    #[cfg(feature = "redis")]
+    pub(super) share: Option<Box<Share>>,
 }
 
 #[derive(Clone, Copy)]
@@ -33,19 +40,97 @@ pub(super) struct Pass {
     demand: Demand,
     #[cfg(feature = "ceilings")]
     taken: Instant,
+    /// The call's number in a lease from the fleet, or zero.
+    #[cfg(feature = "redis")]
+    loan: u32,
 }
 
 impl Pacer {
-    pub(super) fn new(quota: Quota, #[cfg(feature = "ceilings")] ceilings: Ceilings) -> Self {
+    pub(super) fn new(
+        quota: Quota,
+        #[cfg(feature = "ceilings")] ceilings: Ceilings,
+        #[cfg(feature = "redis")] share: Option<Box<Share>>,
+    ) -> Self {
         Self {
             quota,
             generation: 0,
             #[cfg(feature = "ceilings")]
             ceilings,
+            #[cfg(feature = "redis")]
+            share,
+        }
+    }
+
+    pub(super) fn limits(&self, now: Instant) -> Limits {
+        #[cfg(feature = "redis")]
+        if let Some(limits) = self.share.as_ref().and_then(|share| share.limits(now)) {
+            return limits;
+        }
+        self.quota.limits(now)
+    }
+
+    /// Paces by what the fleet knew, and keeps to this process's part of the ceilings.
+    #[cfg(feature = "redis")]
+    #[cfg_attr(not(feature = "ceilings"), expect(unused_variables))]
+    pub(super) fn carry_on_alone(&mut self, known: Quota, members: usize) {
+        self.quota = known;
+        self.generation = self.generation.wrapping_add(1);
+        #[cfg(feature = "ceilings")]
+        self.ceilings.divide(members);
+    }
+
+    /// Tells the fleet what became of a call, and returns whether it wants the usage. `None` if the
+    /// call is this process's own affair.
+    #[cfg(feature = "redis")]
+    fn tell_fleet(&mut self, now: Instant, pass: Pass, end: End<'_>) -> Option<bool> {
+        let share = self.share.as_mut()?;
+        let is_served = matches!(end, End::Answered(read) if read.verdict == Verdict::Success);
+        if share.is_alone() && !is_served {
+            share.rouse();
+        }
+        if pass.loan == 0 {
+            if !share.is_alone() && matches!(end, End::Answered(_)) {
+                share.end(now, 0, &pass.demand, end);
+            }
+            return None;
+        }
+        share.end(now, pass.loan, &pass.demand, end);
+        if let (true, End::Answered(reading)) = (share.is_alone() && !is_served, end) {
+            let ticket = self.quota.take(now, &pass.demand);
+            self.quota.answered(now, ticket, reading);
+        }
+        Some(is_served && share.wants_usage())
+    }
+
+    fn unanswered(&mut self, pass: Pass) {
+        #[cfg(feature = "redis")]
+        if pass.loan != 0 {
+            self.tell_fleet(clock::now(), pass, End::Unanswered);
+            return;
+        }
+        self.tell(pass, Quota::unanswered);
+    }
+
+    /// Charges a call that has no lease.
+    fn charge(&mut self, now: Instant, demand: &Demand) -> Pass {
+        #[cfg(feature = "ceilings")]
+        self.ceilings.spend(demand);
+        Pass {
+            ticket: self.quota.take(now, demand),
+            generation: self.generation,
+            demand: *demand,
+            #[cfg(feature = "redis")]
+            loan: 0,
+            #[cfg(feature = "ceilings")]
+            taken: now,
         }
     }
 
     pub(super) fn forget(&mut self, now: Instant) {
+        #[cfg(feature = "redis")]
+        if let Some(share) = &mut self.share {
+            share.forget(now);
+        }
         self.quota = self.quota.forgotten(now);
         self.generation = self.generation.wrapping_add(1);
     }
@@ -58,6 +143,10 @@ impl Pacer {
 
     /// Returns whether the reply's usage is wanted.
     fn answered(&mut self, now: Instant, pass: Pass, reading: &Reading) -> bool {
+        #[cfg(feature = "redis")]
+        if let Some(wants_usage) = self.tell_fleet(now, pass, End::Answered(reading)) {
+            return wants_usage;
+        }
         self.tell(pass, |quota, ticket| quota.answered(now, ticket, reading));
         let served = reading.verdict == Verdict::Success;
         #[cfg(feature = "ceilings")]
@@ -77,6 +166,14 @@ impl Capacity for Pacer {
     const NAME: &'static str = "quota";
 
     fn check(&mut self, now: Instant, demand: &Demand) -> Result<(), Blocked> {
+        #[cfg(feature = "redis")]
+        if let Some(room) = self
+            .share
+            .as_mut()
+            .and_then(|share| share.check(now, demand))
+        {
+            return Ok(room?);
+        }
         let learned = self.quota.check(now, demand);
         #[cfg(feature = "ceilings")]
         if let Some(wait) = self.ceilings.wait(demand)
@@ -90,18 +187,30 @@ impl Capacity for Pacer {
     }
 
     fn take(&mut self, now: Instant, demand: &Demand) -> Pass {
-        #[cfg(feature = "ceilings")]
-        self.ceilings.spend(demand);
-        Pass {
-            ticket: self.quota.take(now, demand),
-            generation: self.generation,
-            demand: *demand,
-            #[cfg(feature = "ceilings")]
-            taken: now,
+        #[cfg(feature = "redis")]
+        if let Some((ticket, loan)) = self
+            .share
+            .as_mut()
+            .and_then(|share| share.take(now, demand))
+        {
+            return Pass {
+                ticket,
+                generation: self.generation,
+                demand: *demand,
+                #[cfg(feature = "ceilings")]
+                taken: now,
+                loan,
+            };
         }
+        self.charge(now, demand)
     }
 
-    fn release(&mut self, _: Instant, pass: Pass) {
+    #[cfg_attr(not(feature = "redis"), expect(unused_variables))]
+    fn release(&mut self, now: Instant, pass: Pass) {
+        #[cfg(feature = "redis")]
+        if self.tell_fleet(now, pass, End::Unsent).is_some() {
+            return;
+        }
         #[cfg(feature = "ceilings")]
         self.ceilings.refund(&pass.demand, pass.taken.elapsed());
         self.tell(pass, Quota::unsent);
@@ -161,7 +270,7 @@ impl InFlight {
                     pass.demand
                 })?;
                 let (pass, wants_usage) = owner.update(now, |pacer| {
-                    let pass = pacer.take(now, &demand);
+                    let pass = pacer.charge(now, &demand);
                     (pass, pacer.answered(now, pass, reading))
                 });
                 (owner, pass, wants_usage)
@@ -174,9 +283,7 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         if let Some(permit) = self.0.take() {
-            permit.redeem(clock::now(), |pacer, pass| {
-                pacer.tell(pass, Quota::unanswered)
-            });
+            permit.redeem(clock::now(), Pacer::unanswered);
         }
     }
 }
@@ -191,7 +298,12 @@ impl Settlement {
     /// Without a usage the estimate stands.
     pub(super) fn settle(self, usage: Option<Usage>) {
         let Some(usage) = usage else { return };
-        self.gate.update(clock::now(), |pacer| {
+        let now = clock::now();
+        self.gate.update(now, |pacer| {
+            #[cfg(feature = "redis")]
+            if let Some(share) = pacer.share.as_mut().filter(|_| self.pass.loan != 0) {
+                return share.settle(now, &self.pass.demand, usage);
+            }
             #[cfg(feature = "ceilings")]
             pacer.ceilings.settle(&self.pass.demand, usage.total());
             pacer.tell(self.pass, |quota, ticket| quota.settle(ticket, usage));

@@ -11,7 +11,7 @@ const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog
 
 /// A digest of a caller's name. It is the same in every process, and cannot be made to collide.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Caller([u8; 16]);
+pub(super) struct Caller(pub(super) [u8; 16]);
 
 impl Caller {
     pub(super) fn named(name: Option<&[u8]>) -> Self {

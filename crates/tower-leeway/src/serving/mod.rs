@@ -26,6 +26,8 @@
 mod buckets;
 mod caller;
 mod headers;
+#[cfg(feature = "redis")]
+mod shared;
 
 #[cfg(test)]
 mod tests;
@@ -60,6 +62,8 @@ pub struct CallerQuotaLayer {
     buckets: Arc<Buckets>,
     identify: Arc<Identify>,
     advice: AdviceTexts,
+    #[cfg(feature = "redis")]
+    fleet: Option<crate::Fleet>,
 }
 
 impl CallerQuotaLayer {
@@ -78,6 +82,8 @@ impl CallerQuotaLayer {
             policy,
             identify: Arc::new(Caller::by_api_key),
             advice: AdviceTexts::default(),
+            #[cfg(feature = "redis")]
+            fleet: None,
         }
     }
 
@@ -133,6 +139,49 @@ impl CallerQuotaLayer {
         self
     }
 
+    /// Gives each caller one quota over all the processes of the fleet, at one round trip for each
+    /// request. Layers with equal terms in one namespace share their quotas. While Redis is out of
+    /// reach, each process enforces the whole quota by itself.
+    #[cfg(feature = "redis")]
+    pub fn fleet(mut self, fleet: crate::Fleet) -> Self {
+        self.fleet = Some(fleet);
+        self
+    }
+
+    /// Serves the request if the caller has room, and tells them where they stand.
+    fn answer<F, R, E>(
+        self: Arc<Self>,
+        standing: Result<Standing, Refusal>,
+        serve: impl FnOnce() -> F,
+    ) -> ResponseFuture<E>
+    where
+        F: Future<Output = Result<Response<R>, E>> + Send + 'static,
+        E: Send + 'static,
+        R: http_body::Body + Send + 'static,
+        R::Error: Into<BoxError>,
+    {
+        let refused = match standing {
+            Ok(standing @ Standing::Admitted { .. }) => {
+                let response = serve();
+                return ResponseFuture::new(async move {
+                    let mut response = response.await?.map(Body::new);
+                    self.policy.describe(standing, response.headers_mut());
+                    Ok(response)
+                });
+            }
+            Ok(standing @ Standing::Empty { wait }) => {
+                let mut response = self.refuse(&Refusal {
+                    wait: Some(wait),
+                    ..Refusal::new(Reason::RateLimited)
+                });
+                self.policy.describe(standing, response.headers_mut());
+                response
+            }
+            Err(refusal) => self.refuse(&refusal),
+        };
+        ResponseFuture::new(ready(Ok(refused)))
+    }
+
     fn refuse(&self, refusal: &Refusal) -> Response<Body> {
         events::caller_refused(refusal);
         let advice = (self.advice).advise_with_cause(refusal.reason, refusal.wait, refusal.cause);
@@ -168,7 +217,8 @@ crate::step::inner_accessors!(CallerQuota);
 
 impl<S, B, R> Service<Request<B>> for CallerQuota<S>
 where
-    S: Service<Request<B>, Response = Response<R>>,
+    S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
+    B: Send + 'static,
     S::Future: Send + 'static,
     S::Error: Send + 'static,
     R: http_body::Body + Send + 'static,
@@ -185,26 +235,19 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (layer, (head, body)) = (self.layer.clone(), request.into_parts());
-        let standing = (layer.identify)(&head).and_then(|caller| layer.buckets.charge(caller));
-        let refused = match standing {
-            Ok(standing @ Standing::Admitted { .. }) => {
-                let response = self.inner.call(Request::from_parts(head, body));
-                return ResponseFuture::new(async move {
-                    let mut response = response.await?.map(Body::new);
-                    layer.policy.describe(standing, response.headers_mut());
-                    Ok(response)
-                });
-            }
-            Ok(standing @ Standing::Empty { wait }) => {
-                let mut response = layer.refuse(&Refusal {
-                    wait: Some(wait),
-                    ..Refusal::new(Reason::RateLimited)
-                });
-                layer.policy.describe(standing, response.headers_mut());
-                response
-            }
-            Err(refusal) => layer.refuse(&refusal),
-        };
-        ResponseFuture::new(ready(Ok(refused)))
+        let caller = (layer.identify)(&head);
+        let request = Request::from_parts(head, body);
+        #[cfg(feature = "redis")]
+        if let (Some(fleet), &Ok(caller)) = (layer.fleet.clone(), &caller) {
+            // The service that was readied goes with the request.
+            let spare = self.inner.clone();
+            let mut inner = std::mem::replace(&mut self.inner, spare);
+            return ResponseFuture::new(async move {
+                let standing = shared::charge(&fleet, &layer, caller).await;
+                layer.answer(standing, move || inner.call(request)).await
+            });
+        }
+        let standing = caller.and_then(|caller| layer.buckets.charge(caller));
+        layer.answer(standing, || self.inner.call(request))
     }
 }

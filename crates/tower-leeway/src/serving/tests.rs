@@ -294,3 +294,36 @@ async fn our_client_paces_by_the_x_ratelimit_headers() {
 async fn our_client_paces_by_both_sets_of_headers() {
     our_client_keeps_within_the_quota_and_uses_it(Told::Both).await;
 }
+
+#[cfg(feature = "redis")]
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_caller_has_one_quota_over_the_fleet_and_a_local_one_without_it() {
+    let mut redis = leeway_testkit::RedisServer::start();
+    let [one, other] = [(); 2].map(|()| {
+        let fleet = crate::fleet::tests::member(&redis);
+        CallerQuotaLayer::new(3, secs(86_400))
+            .fleet(fleet)
+            .layer(app())
+    });
+    assert_eq!(statuses(&one, ["a", "a"].map(from)).await, [200, 200]);
+    assert_eq!(
+        statuses(&other, ["a", "a", "b"].map(from)).await,
+        [200, 429, 200]
+    );
+    let refused = one.send(from("a")).await;
+    let wait: u64 = refused.headers()["retry-after"]
+        .to_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!((28_000..=28_800).contains(&wait), "{wait}");
+
+    for key in redis.keys().iter().filter(|key| key.ends_with(":bucket")) {
+        assert_ne!(redis.command(&["PTTL", key]), "-1");
+        redis.command(&["HSET", key, "used", "nan"]);
+    }
+    assert_eq!(statuses(&other, ["a"].map(from)).await, [200]);
+    redis.kill();
+    assert_eq!(statuses(&one, ["a", "a"].map(from)).await, [200, 429]);
+}

@@ -51,7 +51,7 @@ struct Run {
     shut_until: Seconds,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Hidden {
     run: Option<Run>,
     /// The recovery from the run's rejections. It moves if its call is rejected too.
@@ -70,6 +70,28 @@ impl Hidden {
     pub(super) fn rate(&self) -> Option<f64> {
         let sample = self.estimate.map(|estimate| estimate.sample);
         sample.or(self.refuted).map(Sample::rate)
+    }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn measured(&self) -> Option<super::Measured> {
+        self.estimate.map(|estimate| super::Measured {
+            calls: estimate.sample.calls,
+            seconds: estimate.sample.time,
+            is_window: estimate.is_window,
+        })
+    }
+
+    /// Takes on a limit that another process has measured.
+    #[cfg(feature = "redis")]
+    pub(super) fn assume(&mut self, limit: super::Measured, now: Seconds) {
+        let (calls, time) = (limit.calls, limit.seconds);
+        self.estimate = Some(Estimate {
+            pause: 0.0,
+            sample: Sample { calls, time },
+            is_window: limit.is_window,
+            since: now,
+            plateau: time * (CALLS_PER_REJECTION / calls).max(1.0),
+        });
     }
 
     /// Whether the latest rejection had no reported cause.
