@@ -167,7 +167,7 @@ impl Quota {
                 };
                 self.hold.extend(now + wait, cause, self.sends);
             }
-            self.hold.scout = self.sends;
+            self.hold.rejected(self.sends);
             self.last_tried = now;
             self.send_scout(ticket.load);
         } else {
@@ -175,7 +175,7 @@ impl Quota {
         }
         if let Some(wait) = stated {
             self.hold
-                .extend(now + wait.as_secs_f64(), cause, self.sends);
+                .extend(now + self.hold.stretched(wait), cause, self.sends);
             self.hold.stated = true;
         }
     }

@@ -231,7 +231,8 @@ impl Quota {
             }
         }
         if self.sends == self.hold.scout {
-            self.hidden.resume(now, self.patience, &self.ledger);
+            self.hidden
+                .resume(now, self.hold.until, self.patience, &self.ledger);
         }
         self.ramp.spend(now, &self.ledger);
         self.ledger.record(now, load);

@@ -8,7 +8,7 @@ const OPENING_BURST: f64 = 5.0;
 /// Calls a second, at the start and after a rejection.
 const OPENING_RATE: f64 = 10.0;
 /// The calls a second added for each call that has gone unrejected for a while.
-const GAIN_UNREJECTED: f64 = 3.0;
+const GAIN_UNREJECTED: f64 = 2.5;
 /// The calls a second added for each answer.
 const GAIN_ANSWERED: f64 = 28.0;
 /// Credit for this long is kept, so that a late timer costs nothing.

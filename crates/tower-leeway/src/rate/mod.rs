@@ -35,6 +35,7 @@ mod tests;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -57,9 +58,13 @@ use crate::{Profile, Verdict};
 const MAX_ACCOUNTS: usize = 16_384;
 /// How often a waiting call follows its route to another resource's queue.
 const MAX_REROUTES: usize = 3;
-/// For a call rejected 2, 3 and more times: the share of its remaining wait for which it leaves
-/// the probing to other calls, so that its few sends span all the time that it has.
-const PROBING_RESTS: [f64; 3] = [0.01, 0.15, 0.95];
+/// For a call rejected 2, 3 and more times: how long it leaves the probing to other calls, so that
+/// its few sends outlast the usual windows. Each is at most a share of the wait that it has left.
+const PROBING_RESTS: [(Duration, f64); 3] = [
+    (Duration::from_secs(1), 0.1),
+    (Duration::from_secs(9), 0.3),
+    (Duration::from_secs(60), 0.95),
+];
 
 /// Applies [`RateHeader`]. Clones, and every service made from them, share what is learned.
 #[derive(Clone)]
@@ -222,8 +227,8 @@ impl RateHeaderLayer {
             repeat,
             scouts_from: rejections.checked_sub(2).map(|rests| {
                 let now = Instant::now();
-                let time_left = (request.wait_limit(now) - now).min(request.profile().max_wait());
-                now + time_left.mul_f64(PROBING_RESTS[rests.min(PROBING_RESTS.len() - 1)])
+                let (rest, share) = PROBING_RESTS[rests.min(PROBING_RESTS.len() - 1)];
+                now + rest.min((request.wait_limit(now) - now).mul_f64(share))
             }),
         }
     }

@@ -63,6 +63,8 @@ pub(super) struct Hidden {
     refuted: Option<Sample>,
     /// How many windows in a row proved wrong at once.
     false_windows: u8,
+    /// How often the measured rate has proved too high. The bucket may be larger than it seemed.
+    overreached: u8,
     short_runs: u8,
 }
 
@@ -116,7 +118,7 @@ impl Hidden {
     pub(super) fn ceiling(&self, now: Seconds) -> Option<Ceiling> {
         let estimate = self.estimate.filter(|estimate| !estimate.is_window)?;
         let rate = estimate.sample.rate();
-        let burst = (self.opening.calls - rate * self.opening.time) / 2.0;
+        let burst = self.burst(rate);
         // What the pause saved up is spent at twice the pace, since a full bucket wastes its refill.
         let saved = burst.min(rate * estimate.pause / 2.0);
         let catches_up = saved >= WORTH_CATCHING_UP && now - estimate.since < saved / rate;
@@ -157,6 +159,12 @@ impl Hidden {
                 return;
             }
         }
+        if self
+            .estimate
+            .is_some_and(|estimate| estimate.factor(now) < 1.02 && !estimate.is_window)
+        {
+            self.overreached = (self.overreached + 1).min(8);
+        }
         let is_short =
             began.is_some_and(|began| (3.0..SHORT_RUN).contains(&(admitted - began.admitted)));
         self.short_runs = if is_short { self.short_runs + 1 } else { 0 };
@@ -164,13 +172,13 @@ impl Hidden {
             *self = Self::default();
             return;
         }
-        if began.is_none() && self.estimate.is_none() {
-            self.opening = Sample {
-                calls: admitted,
-                time: now,
-            };
-        }
+
         self.begin_rejections(now, began, idle);
+    }
+
+    /// Half of what the provider took at first, beyond a refill at `rate`.
+    fn burst(&self, rate: f64) -> f64 {
+        (self.opening.calls - rate * self.opening.time) / 2.0
     }
 
     fn may_be_window(&self) -> bool {
@@ -235,13 +243,29 @@ impl Hidden {
             .then(|| began.at + round_period_above(sample.time.max(least)) + GUARD)
     }
 
-    /// Notes the first call after a pause, in the hope that it is admitted.
-    pub(super) fn resume(&mut self, now: Seconds, patience: Seconds, ledger: &Ledger) {
+    /// Notes the first call after a pause that ended at `due`, in the hope that it is admitted.
+    pub(super) fn resume(
+        &mut self,
+        now: Seconds,
+        due: Seconds,
+        patience: Seconds,
+        ledger: &Ledger,
+    ) {
         let Some(run) = self.run else { return };
         let admitted = ledger.total().calls;
         self.recovery = Some(Recovery { at: now, admitted });
-        let Some(began) = run.began else { return };
-        let mut sample = began.until(now, ledger);
+        let Some(began) = run.began else {
+            if self.estimate.is_none() {
+                self.opening = Sample {
+                    calls: admitted,
+                    time: run.rejected_at,
+                };
+            }
+            return;
+        };
+        // A call that comes late says nothing of the time since the pause.
+        let due = due.max(run.rejected_at).min(now);
+        let mut sample = began.until(due, ledger);
         let was_busy = run.idle < sample.time / 2.0;
         let is_window = self.may_be_window() && run.looks_like_window(sample);
         if is_window && run.paced_by.is_some() {
@@ -249,9 +273,11 @@ impl Hidden {
             (self.estimate, self.refuted) = (None, None);
             return;
         }
-        let pause = now - run.rejected_at + patience;
+        let pause = due - run.rejected_at + patience;
         if is_window {
-            sample.time = nearest_round_period(sample.time);
+            // The call that ends the pause may have come late.
+            let outlasted = round_period_above(run.shut_until - began.at);
+            sample.time = nearest_round_period(sample.time).min(outlasted);
             if let Some(window) = self.refuted.filter(|window| window.calls <= sample.calls) {
                 // It held as much as was thought, so it must have been longer.
                 let is_same = window.calls == sample.calls && window.time >= sample.time;
@@ -268,7 +294,13 @@ impl Hidden {
                 .map_or(0.5 / pause, |known| known.sample.rate());
             sample.time = sample.time.min(sample.calls / floor);
         } else if let Some(known) = run.paced_by {
+            let capacity = (2.0 * self.burst(sample.rate())).max(1.0)
+                * f64::from(self.overreached + 1).powi(2);
+            let proven = proven_rate(sample.calls, capacity, ledger);
             sample = known.revised(sample, run.rejected_at, patience);
+            if proven > 1.05 * sample.rate() {
+                sample.time = sample.calls / proven;
+            }
         }
         let affordable =
             (CALLS_PER_REJECTION * run.rejections / sample.rate()).max(TIME_PER_PAUSE * pause);
@@ -280,6 +312,17 @@ impl Hidden {
             plateau: (affordable / 2.0).min(sample.time),
         });
     }
+}
+
+/// The least refill that lets a bucket of `capacity` admit the latest calls, up to `calls` of them.
+fn proven_rate(calls: f64, capacity: f64, ledger: &Ledger) -> f64 {
+    let sent = |back: f64| ledger.reach_back(|load| load.calls >= back);
+    let counts = std::iter::successors(Some(2.0 * capacity), |count| Some(2.0 * count));
+    let rate = |count: f64| Some((count - capacity) / (sent(1.0)? - sent(count)?).max(GUARD));
+    counts
+        .take_while(|count| *count <= calls)
+        .filter_map(rate)
+        .fold(0.0, f64::max)
 }
 
 impl Recovery {

@@ -58,8 +58,8 @@ impl Period {
     pub(super) fn fits_a_bucket(seen: &Sighting<'_>, limit: f64) -> Option<bool> {
         let (window, allowed) = (seen.window()?, Self::allowed_by_reset(seen, limit)?);
         let fits = (allowed.shortest..=allowed.longest).contains(&window);
-        // A reset nearly as coarse as the period fits anything.
-        (!fits || window > 4.0 * seen.report.reset_step.as_secs_f64()).then_some(fits)
+        // A reset nearly as coarse as the period fits anything, and a window is the safe guess.
+        Some(fits && window > 4.0 * seen.report.reset_step.as_secs_f64())
     }
 
     fn allowed_by_reset(seen: &Sighting<'_>, limit: f64) -> Option<Self> {

@@ -135,7 +135,9 @@ impl Meter {
             end,
             overdue: end >= self.window.opens_at(),
             spent: self.cost(span.load),
-            since_edge: since(self.window.opens_at() - GUARD),
+            since_edge: since(
+                (self.window.opens_at() - GUARD).max(end - self.window.period() + REORDERING),
+            ),
             counted: since(self.window.counts_from(end)),
             within_a_period: since(end - self.window.period() - REORDERING),
             since_about_the_anchor: since(self.anchor.at - REORDERING),
