@@ -54,7 +54,7 @@ pub mod advice;
 pub mod budget;
 #[cfg(feature = "cache")]
 pub mod cache;
-#[cfg(any(feature = "reqwest", feature = "tonic"))]
+#[cfg(any(feature = "client", feature = "reqwest", feature = "tonic"))]
 pub mod clients;
 pub mod concurrency;
 #[cfg(feature = "config")]
@@ -78,54 +78,42 @@ pub mod tokens;
 #[doc(hidden)]
 pub mod fuzzing;
 
-mod allowance;
 mod body;
 mod call;
-#[cfg(feature = "client")]
-mod client;
 mod clock;
-#[cfg(any(feature = "proxy", feature = "redis"))]
-mod digest;
 mod endpoint;
 mod gate;
 mod identity;
-mod ledger;
-mod money;
 mod presets;
-mod priority;
-mod profile;
 mod quota;
 mod report;
+mod spending;
 mod stack;
 mod step;
 mod table;
 #[cfg(test)]
 mod testing;
-mod transport;
 
 pub use advice::{Advice, tool_result};
 pub use body::{Body, BodyError};
 pub use budget::BudgetLayer;
 #[cfg(feature = "cache")]
 pub use cache::DedupeCacheLayer;
-pub use call::{CallOptions, Freshness};
+pub use call::{CallOptions, Category, Freshness, Priority, Profile};
 #[cfg(feature = "client")]
-pub use client::HttpClient;
+pub use clients::HttpClient;
 pub use concurrency::{ConcurrencyLimit, ConcurrencyLimitLayer};
 pub use failover::{Provider, ProviderFailoverLayer};
 #[cfg(feature = "redis")]
 pub use fleet::Fleet;
-pub use ledger::{Budget, BudgetLimits, Spending};
-pub use money::{InvalidMoney, Money, Price};
 pub use monitor::Monitor;
 pub use presets::Preset;
-pub use priority::Priority;
-pub use profile::{Category, Profile};
 pub use rate::RateHeaderLayer;
 pub use reading::Verdict;
 pub use report::{Attempt, Report, Source};
 pub use retry::ClassifiedRetryLayer;
 #[cfg(feature = "serving")]
 pub use serving::CallerQuotaLayer;
+pub use spending::{Budget, BudgetLimits, InvalidMoney, Money, Price, Spending};
 pub use stack::{Leeway, LeewayLayer};
 pub use step::ResponseFuture;

@@ -7,7 +7,7 @@ use tower::BoxError;
 
 use super::{Advice, AdviceTexts, Reason};
 use crate::reading::Reader;
-use crate::transport::failed_to_connect;
+use crate::reading::transport::failed_to_connect;
 use crate::{Body, Report};
 
 /// Far more than a model can read.

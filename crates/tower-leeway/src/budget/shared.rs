@@ -16,7 +16,7 @@ use super::tab::{held_up, too_many_runs};
 use crate::advice::Reason;
 use crate::fleet::{Command, Digest, Fleet, Lease, Script, Turnstile, Unavailable, unique_id};
 use crate::identity::hash_field;
-use crate::ledger::{Fit, Tally};
+use crate::spending::{Fit, Tally};
 use crate::step::{Outgoing, Refusal};
 use crate::table::Table;
 use crate::{BudgetLimits, Money, Spending};

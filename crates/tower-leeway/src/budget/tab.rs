@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::advice::Reason;
 use crate::call::Call;
-use crate::ledger::Shortfall;
 use crate::report::Fate;
+use crate::spending::Shortfall;
 use crate::step::{Outgoing, Refusal};
 use crate::tokens::Usage;
 use crate::{Budget, Money, Price, Spending};

@@ -7,8 +7,8 @@ use std::time::Duration;
 use crate::advice::AdviceTexts;
 use crate::clock::least;
 use crate::reading::Reader;
+use crate::reading::transport::ConnectTest;
 use crate::tokens::Counting;
-use crate::transport::ConnectTest;
 use crate::{Category, Monitor, Profile};
 
 #[derive(Clone, Debug, Default)]
@@ -235,7 +235,7 @@ macro_rules! shared_setters {
                 test: impl Fn(&E) -> bool + Send + Sync + 'static,
             ) -> Self {
                 self.settings.hooks_mut().connect_test =
-                    Some($crate::transport::connect_test(test));
+                    Some($crate::reading::transport::connect_test(test));
                 self
             }
 

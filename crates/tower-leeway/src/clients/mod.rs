@@ -2,6 +2,7 @@
 //!
 //! | You use | Feature | Start at |
 //! |---|---|---|
+//! | nothing yet | `client` | `HttpClient::new` |
 //! | reqwest | `reqwest` | `ReqwestClient::new` |
 //! | reqwest-middleware | `reqwest-middleware` | `LeewayMiddleware::new` |
 //! | async-openai | `async-openai` | `ReqwestClient::openai` |
@@ -10,10 +11,14 @@
 //!
 //! hyper's client is already a tower service, so the layers go straight on it.
 
+#[cfg(feature = "client")]
+mod hyper;
 #[cfg(feature = "reqwest-middleware")]
 mod middleware;
 #[cfg(feature = "async-openai")]
 mod openai;
+#[cfg(any(feature = "reqwest", feature = "tonic"))]
+mod options;
 #[cfg(feature = "reqwest")]
 mod reqwest;
 #[cfg(feature = "rig")]
@@ -23,6 +28,8 @@ mod sdk;
 #[cfg(feature = "tonic")]
 mod tonic;
 
+#[cfg(feature = "client")]
+pub use self::hyper::HttpClient;
 #[cfg(feature = "reqwest")]
 pub use self::reqwest::{RequestBuilder, ReqwestClient, ReqwestTransport, same_origin_redirects};
 #[cfg(feature = "tonic")]
@@ -31,25 +38,9 @@ pub use self::tonic::GrpcChannel;
 pub use middleware::{ForeignRedirect, LeewayMiddleware};
 #[cfg(feature = "async-openai")]
 pub use openai::{OpenAiClient, OpenAiService};
+#[cfg(feature = "reqwest")]
+use options::add_options;
+#[cfg(any(feature = "reqwest", feature = "tonic"))]
+use options::limit_time;
 #[cfg(any(feature = "async-openai", feature = "rig"))]
 pub use sdk::SendError;
-
-use std::time::Duration;
-
-use http::Extensions;
-
-use crate::CallOptions;
-
-/// Adds `defaults` beneath the options that the request already has.
-#[cfg(feature = "reqwest")]
-fn add_options(extensions: &mut Extensions, defaults: &CallOptions) {
-    let own = extensions.remove::<CallOptions>().unwrap_or_default();
-    extensions.insert(own.over(Some(defaults)));
-}
-
-/// Makes a client's timeout for one request the deadline of the whole call, unless that is sooner.
-fn limit_time(extensions: &mut Extensions, timeout: Duration) {
-    let own = extensions.remove::<CallOptions>().unwrap_or_default();
-    let chosen = (own.limits.deadline).or_else(|| CallOptions::scoped()?.limits.deadline);
-    extensions.insert(own.deadline(chosen.map_or(timeout, |chosen| chosen.min(timeout))));
-}

@@ -52,8 +52,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::advice::Reason;
-use crate::allowance::Allowance;
-use crate::call::Settings;
+use crate::call::{Allowance, Settings};
 use crate::gate::Gate;
 use crate::identity::{fingerprint, hash_origin, host_label};
 use crate::monitor::Monitor;

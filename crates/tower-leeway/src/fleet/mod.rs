@@ -37,7 +37,7 @@ use redis::FromRedisValue;
 use tokio::time::Instant;
 
 use crate::clock::before;
-pub(crate) use crate::digest::Digest;
+pub(crate) use crate::identity::Digest;
 use crate::step::Outgoing;
 pub use builder::{FleetBuilder, InvalidFleet};
 pub(crate) use command::{Command, Script};

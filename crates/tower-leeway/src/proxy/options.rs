@@ -7,7 +7,7 @@ use http::HeaderValue;
 use http::request::Parts;
 use sfv::{Dictionary, ListEntry, Parser};
 
-use crate::digest::Digest;
+use crate::identity::Digest;
 use crate::identity::{hash_account, hash_field};
 use crate::{CallOptions, Freshness, Priority};
 

@@ -16,6 +16,7 @@ mod quotas;
 mod reader;
 mod rules;
 mod transcript;
+pub(crate) mod transport;
 mod values;
 
 pub use dialect::Dialect;

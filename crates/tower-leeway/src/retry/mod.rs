@@ -34,8 +34,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use crate::Verdict;
-use crate::allowance::Allowance;
-use crate::call::Settings;
+use crate::call::{Allowance, Settings};
 use crate::clock::{self, after, doubled};
 use crate::monitor::events;
 use crate::step::{Finding, Next, Outcome, Outgoing, Repeat, Step, service};

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 use super::{Answer, Finding, Outcome, Outgoing, Reply};
 use crate::body::{Patience, Scan};
 use crate::clock::{self, after, least};
+use crate::reading::transport::failed_to_connect;
 use crate::reading::{Reading, is_event_stream, is_json};
 use crate::report::Fate;
-use crate::transport::failed_to_connect;
 use crate::{Body, Profile, Report, Source, Verdict};
 
 /// How much of an error's body is read for the verdict.
@@ -51,7 +51,7 @@ impl Timing {
 
 pub(super) fn error<E: 'static>(request: &Outgoing, error: E) -> Outcome<E> {
     #[cfg(feature = "reqwest")]
-    if crate::transport::is_invalid_request(&error) {
+    if crate::reading::transport::is_invalid_request(&error) {
         return unready(error);
     }
     let users_test = request.settings.hook(|hooks| hooks.connect_test.as_ref());

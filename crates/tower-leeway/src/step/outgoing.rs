@@ -10,8 +10,7 @@ use http::Method;
 use http::request::Parts;
 use tokio::time::Instant;
 
-use crate::allowance::Allowance;
-use crate::call::{Call, CallOptions, Limits, RUN_ID, Settings};
+use crate::call::{Allowance, Call, CallOptions, Limits, RUN_ID, Settings};
 use crate::clock::{self, after, before};
 use crate::gate::Grant;
 use crate::monitor::events;

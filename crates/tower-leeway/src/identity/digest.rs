@@ -7,7 +7,7 @@ use std::hash::Hasher;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Digest(pub(crate) u128);
 
-/// Takes only [`hash_field`](crate::identity::hash_field) and what is built on it. The encodings of
+/// Takes only [`hash_field`](super::hash_field) and what is built on it. The encodings of
 /// `std::hash::Hash` differ between builds.
 pub(crate) struct Digester(blake3::Hasher);
 
@@ -15,7 +15,7 @@ impl Digest {
     /// The digest of what `feed` writes. The same input gives another digest for another `purpose`.
     pub(crate) fn of(purpose: &str, feed: impl FnOnce(&mut Digester)) -> Self {
         let mut digester = Digester(blake3::Hasher::new());
-        crate::identity::hash_field(purpose, &mut digester);
+        super::hash_field(purpose, &mut digester);
         feed(&mut digester);
         digester.digest()
     }
