@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 /// Longer than any program runs, and short enough not to overflow an instant.
 const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
@@ -66,23 +66,18 @@ pub(crate) fn after(start: Instant, span: Duration) -> Instant {
 }
 
 /// The future's output, or `None` if `limit` comes first. A ready future never makes a timer.
-pub(crate) async fn before<F: Future>(
+pub(crate) fn before<F: Future>(
     limit: Instant,
     mut future: Pin<&mut F>,
-) -> Option<F::Output> {
-    let mut timer = pin!(None::<Sleep>);
-    poll_fn(|cx| {
+) -> impl Future<Output = Option<F::Output>> {
+    let mut timer = None;
+    poll_fn(move |cx| {
         if let Poll::Ready(output) = future.as_mut().poll(cx) {
             return Poll::Ready(Some(output));
         }
-        loop {
-            match timer.as_mut().as_pin_mut() {
-                Some(timer) => return timer.poll(cx).map(|()| None),
-                None => timer.set(Some(sleep_until(limit))),
-            }
-        }
+        let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(limit)));
+        timer.as_mut().poll(cx).map(|()| None)
     })
-    .await
 }
 
 /// `first`, doubled `times` times, and at most `cap`.

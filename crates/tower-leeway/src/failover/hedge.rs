@@ -107,7 +107,7 @@ impl Route<'_> {
 
     /// Boxed with a named type, since a route that runs beside this one may need relief itself.
     fn run_boxed<'a, N: Next>(
-        self,
+        mut self,
         mut request: Outgoing,
         next: &'a N,
     ) -> Pin<Box<dyn Future<Output = Outcome<N::Error>> + Send + 'a>>

@@ -47,7 +47,7 @@ impl Member {
     /// Polled once `overtaken` is set, it gives the attempt up as timed out.
     pub(super) async fn attempt<N: Next>(
         &self,
-        mut request: Outgoing,
+        request: &mut Outgoing,
         policy: &BreakerPolicy,
         overtaken: &AtomicBool,
         next: &N,
@@ -56,10 +56,10 @@ impl Member {
         let has_choice = request.leg.impatient;
         let admission = async {
             let standing = match has_choice {
-                true => self.standings.enter(&request).await?,
+                true => self.standings.enter(request).await?,
                 false => None,
             };
-            Ok::<_, Refusal>((standing, breaker::enter(&self.breaker, &request).await?))
+            Ok::<_, Refusal>((standing, breaker::enter(&self.breaker, request).await?))
         };
         let (standing, pass) = match admission.await {
             Ok(admitted) => admitted,
@@ -76,7 +76,7 @@ impl Member {
             .is_some_and(|grant| grant.is_unused());
         let sent = clock::now();
         let outcome = {
-            let mut sending = pin!(next.send(&mut request));
+            let mut sending = pin!(next.send(request));
             poll_fn(|cx| match overtaken.load(Ordering::Relaxed) {
                 true => Poll::Ready(None),
                 false => sending.as_mut().poll(cx).map(Some),
@@ -84,16 +84,16 @@ impl Member {
             .await
         };
         let limit = clock::now();
-        let mut outcome = outcome.unwrap_or_else(|| timed_out(&request, Timing { sent, limit }));
+        let mut outcome = outcome.unwrap_or_else(|| timed_out(request, Timing { sent, limit }));
         if let Some(adapter) = &self.provider.response_adapter
             && outcome.finding.verdict() == Verdict::Success
         {
-            Box::pin(adapt_reply(&**adapter, &request, &mut outcome)).await;
+            Box::pin(adapt_reply(&**adapter, request, &mut outcome)).await;
         }
-        breaker::report(pass, &request, &outcome.finding, policy);
+        breaker::report(pass, request, &outcome.finding, policy);
         if has_choice {
             self.standings
-                .report(&request, standing, sent, &outcome.finding);
+                .report(request, standing, sent, &outcome.finding);
             self.note_headroom(&outcome);
         }
         if outcome.finding.turned_away().is_none() {

@@ -197,7 +197,8 @@ impl Step for ProviderFailoverLayer {
     async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
         if let Some(target) = Target::of(&request.head.uri, &self.members) {
             // Boxed, so that a stack with no providers does not carry the router.
-            return Box::pin(Route::new(self, request, target).run(request, next)).await;
+            let route = async { Route::new(self, request, target).run(request, next).await };
+            return Box::pin(route).await;
         }
         let Some(breaker) = self.origin_breaker(request) else {
             return Refusal::because(Reason::Overloaded, "Too many origins are in use.").into();

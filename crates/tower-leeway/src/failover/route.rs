@@ -60,7 +60,7 @@ impl<'a> Route<'a> {
     }
 
     pub(super) async fn run<N: Next>(
-        mut self,
+        &mut self,
         request: &mut Outgoing,
         next: &N,
     ) -> Outcome<N::Error> {
@@ -239,7 +239,7 @@ impl<'a> Route<'a> {
         leg.grant.clone_from(&grant);
         leg.fallbacks = self.fallbacks(request, index);
         let outcome = member
-            .attempt(rewritten, &self.layer.breaker, overtaken, next)
+            .attempt(&mut rewritten, &self.layer.breaker, overtaken, next)
             .await;
         grant.inspect(Grant::release);
         outcome

@@ -36,6 +36,7 @@ pub(crate) struct Outgoing {
     pub(super) options: Option<Arc<CallOptions>>,
     pub(super) facts: OnceLock<RequestFacts>,
     pub(super) has_idempotency_key: bool,
+    pub(super) is_inference: bool,
     pub(super) keep: bool,
 }
 
@@ -84,6 +85,7 @@ impl Outgoing {
             .zip(self.body.as_ref())
             .is_some_and(|(a, b)| same_bytes(a, b));
         Self {
+            is_inference: asks_a_model(&head),
             head,
             body,
             call: self.call.clone(),
@@ -276,7 +278,7 @@ impl Outgoing {
 
     /// Whether the request asks a language model for an answer.
     pub(crate) fn is_inference(&self) -> bool {
-        self.head.method == Method::POST && endpoint::is_inference(self.head.uri.path())
+        self.is_inference
     }
 
     /// Whether usage in the reply is this call's. A GET may fetch a stored reply, usage and all.
@@ -321,6 +323,10 @@ impl Outgoing {
             (false, false) => Repeat::Never,
         }
     }
+}
+
+pub(super) fn asks_a_model(head: &Parts) -> bool {
+    head.method == Method::POST && endpoint::is_inference(head.uri.path())
 }
 
 /// Whether the two are views of the same memory, which takes no comparing of contents.

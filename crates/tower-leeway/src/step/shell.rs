@@ -13,7 +13,7 @@ use http_body::Body as HttpBody;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
-use super::outgoing::same_bytes;
+use super::outgoing::{asks_a_model, same_bytes};
 use super::wire::{Carried, Wire};
 use super::{Answer, Leg, Outcome, Outgoing, Refusal, Repeat, Reply, Step};
 use crate::advice::{Advice, Reason, forbid_retry};
@@ -126,6 +126,7 @@ struct Arrival {
 }
 
 /// Joins the call that a layer above has begun, or begins one.
+#[inline]
 fn arrive(mut head: Parts, own: &Settings) -> (Outgoing, Arrival) {
     let carried = head.extensions.remove::<Carried>();
     let mut arrival = Arrival {
@@ -134,8 +135,11 @@ fn arrive(mut head: Parts, own: &Settings) -> (Outgoing, Arrival) {
         scoped: None,
         known_body: None,
     };
-    let has_idempotency_key =
-        !head.method.is_safe() && head.headers.contains_key("idempotency-key");
+    let has_idempotency_key = !head.method.is_safe()
+        && head
+            .headers
+            .keys()
+            .any(|name| name.as_str() == "idempotency-key");
     let (call, started, settings, leg, options, facts) = match carried {
         Some(mut above) => {
             above.settings.absorb(own);
@@ -166,6 +170,7 @@ fn arrive(mut head: Parts, own: &Settings) -> (Outgoing, Arrival) {
         }
     };
     let request = Outgoing {
+        is_inference: asks_a_model(&head),
         head,
         body: None,
         call,

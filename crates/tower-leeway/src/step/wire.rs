@@ -105,17 +105,22 @@ where
             return Refusal::because(Reason::ProviderDown, "It has had all of its attempts.")
                 .into();
         }
-        let Some(mut built) = self.build(request) else {
-            return Refusal::because(Reason::BadRequest, "Its body can be sent only once.").into();
+        // In a block, so that the future has no room set aside for the request.
+        let (hand_off, response) = {
+            let Some(mut built) = self.build(request) else {
+                return Refusal::because(Reason::BadRequest, "Its body can be sent only once.")
+                    .into();
+            };
+            let hand_off = request.call.hand_off(&request.leg, now);
+            built.extensions_mut().insert(carry(request, &hand_off));
+            (hand_off, { service }.call(built))
         };
-        let hand_off = request.call.hand_off(&request.leg, now);
-        built.extensions_mut().insert(carry(request, &hand_off));
         let timing = Timing {
             sent: now,
             limit: attempt_limit(request, now, deadline),
         };
         let (span, mut outcome) = {
-            let mut response = pin!({ service }.call(built));
+            let mut response = pin!(response);
             let span = AttemptSpan::new(request, &hand_off);
             let mut limit = timing.limit;
             loop {
