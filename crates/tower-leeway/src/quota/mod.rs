@@ -46,6 +46,9 @@ const GUARD: Seconds = 0.005;
 const FIRST_PATIENCE: Seconds = 0.25;
 /// The requests that batch calls leave to others, unless that is over a tenth of the limit.
 const DEFAULT_FLOOR: f64 = 20.0;
+/// A call estimated above a whole quota waits for that to fill, but others may keep it from
+/// filling, and an estimate must not be what fails a call. So it goes after this long regardless.
+const OVERSIZED_WAIT: Seconds = 15.0;
 const LONGEST_WAIT: Seconds = 10.0 * 365.0 * 86_400.0;
 /// Estimates are capped here, so that sums of them stay exact.
 const MOST_TOKENS: u64 = 100_000_000;
@@ -55,6 +58,8 @@ const MOST_TOKENS: u64 = 100_000_000;
 pub(crate) struct Demand {
     pub(crate) priority: Priority,
     pub(crate) tokens: Estimate,
+    /// When the call was made.
+    pub(crate) started: Option<Instant>,
     /// Whether the call has been sent before.
     pub(crate) repeat: bool,
     /// Until then the call leaves it to others to try a provider that keeps rejecting.
@@ -226,8 +231,9 @@ impl Quota {
             // No quota can lose more than it holds, whatever the estimate says.
             let cost = meter.cost(load);
             if cost > meter.limit {
-                load.input = (load.input * meter.limit / cost).floor();
-                load.max_output = (load.max_output * meter.limit / cost).floor();
+                let share = meter.level(now, &self.ledger).max(0.0) / cost;
+                load.input = (load.input * share).floor();
+                load.max_output = (load.max_output * share).floor();
             }
         }
         if self.sends == self.hold.scout {
@@ -260,7 +266,11 @@ impl Quota {
                 true => self.floor_of(meter, cost),
                 false => 0.0,
             };
-            let ready = meter.ready_at(cost + floor, now, &self.ledger);
+            let mut ready = meter.ready_at(cost + floor, now, &self.ledger);
+            if let Some(started) = demand.started.filter(|_| cost > meter.limit) {
+                let started = started.duration_since(self.origin).as_secs_f64();
+                ready = ready.min(started + OVERSIZED_WAIT);
+            }
             if ready > until.max(now) {
                 let counted = meter.unit == Unit::Requests && meter.refill_is_stated();
                 until = ready;

@@ -124,7 +124,7 @@ fn junk_reading(rng: &mut Rng) -> Reading {
         Unit::OutputTokens,
     ];
     let mut reading = Reading::new(rng.choice(verdicts).unwrap());
-    for id in 0..rng.usize(0..=4) {
+    for (id, unit) in (0..rng.u64(0..=4)).zip(units) {
         reading.quotas.push(QuotaReport {
             limit: rng.bool().then(|| number(rng)),
             remaining_step: rng.choice([1, 1000]).unwrap(),
@@ -135,7 +135,7 @@ fn junk_reading(rng: &mut Rng) -> Reading {
             refill: rng
                 .choice([Refill::Bucket, Refill::Window, Refill::Unknown])
                 .unwrap(),
-            ..QuotaReport::new(id as u64, units[id], number(rng))
+            ..QuotaReport::new(id, unit, number(rng))
         });
     }
     reading

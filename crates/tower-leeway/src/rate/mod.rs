@@ -224,6 +224,7 @@ impl RateHeaderLayer {
             } else {
                 Default::default()
             },
+            started: Some(request.started),
             repeat,
             scouts_from: rejections.checked_sub(2).map(|rests| {
                 let now = Instant::now();

@@ -22,6 +22,8 @@ const OUTGROWN: f64 = 16.0;
 /// This many short runs in a row mean that slowing down does not help.
 const SHORT_RUNS_TO_GIVE_UP: u8 = 12;
 const SHORT_RUN: f64 = 40.0;
+/// The pace stays under the measured rate for about this many calls at least.
+const FEWEST_CALLS_TO_CLIMB: f64 = 3.0;
 /// Fewer calls than this, saved up in a pause, are left as a margin.
 const WORTH_CATCHING_UP: f64 = 3.0;
 /// After this many windows have proved wrong in a row, the limit is taken for a bucket.
@@ -309,7 +311,7 @@ impl Hidden {
             is_window,
             since: now,
             pause,
-            plateau: (affordable / 2.0).min(sample.time),
+            plateau: (affordable / 2.0).min(sample.time.max(FEWEST_CALLS_TO_CLIMB / sample.rate())),
         });
     }
 }

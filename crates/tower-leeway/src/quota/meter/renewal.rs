@@ -199,7 +199,7 @@ impl Meter {
             Turn::Same => {}
             // No period then holds more than the limit, which suits a bucket as well.
             Turn::Slid if self.window.may_slide() && self.window.has_renewed() => {
-                self.kind = Kind::Window
+                self.kind = Kind::Window;
             }
             Turn::Slid | Turn::Renewed => self.kind.vote(-1),
             Turn::Crept => {

@@ -216,7 +216,7 @@ impl Window {
                 (self.proofs, self.distrust) = (0, RENEWALS_TO_REGAIN_TRUST);
             }
             None if overdue && self.start > previous_start + self.period / 2.0 => {
-                self.try_shorter_period()
+                self.try_shorter_period();
             }
             None => {}
         }

@@ -155,3 +155,62 @@ async fn it_learns_whether_max_tokens_is_charged() {
         assert!(provider.rejected() <= 6, "{}", provider.rejected());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_estimated_above_the_limit_is_sent_although_others_keep_the_bucket_low() {
+    // The provider charges far less than is estimated, as it may for an image.
+    let quota = Quota::per_minute(60_000)
+        .of(Unit::Tokens)
+        .starting_at(5_000);
+    let provider = Provider::openai()
+        .quota(quota)
+        .latency(SECOND)
+        .tokens(|request| {
+            let is_huge = request.body.len() > 100_000;
+            leeway_testkit::Tokens::new(if is_huge { 1 } else { 1000 }, 0)
+        });
+    let client = Client::new(&provider);
+    let others = async {
+        for _ in 0..100 {
+            client.send(chat("m", "k", 1000, 1)).await;
+        }
+    };
+    let huge = async {
+        sleep(SECOND * 5).await;
+        client.send(chat("m", "k", 200_000, 1)).await.status()
+    };
+    assert_eq!(tokio::join!(others, huge).1, 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_counter_with_no_reset_is_spent_to_the_last_call_of_each_window() {
+    let provider = Provider::new(Dialect::Serply).quota(Quota::window(40, SECOND * 3));
+    let provider = provider.latency(MILLI * 150).network_delay(MILLI * 10);
+    Client::new(&provider).work(20, 20).await;
+    assert_seconds(provider.elapsed(), 27.0..=28.5);
+    assert!(provider.rejected() <= 4, "{}", provider.rejected());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreported_window_is_measured_and_then_filled_at_once() {
+    let provider = Provider::silent().quota(Quota::window(200, SECOND * 10));
+    let provider = provider.latency(MILLI * 100).network_delay(MILLI * 5);
+    Client::new(&provider).work(50, 78).await;
+    assert_seconds(provider.elapsed(), 190.0..=196.0);
+    assert!(provider.rejected() <= 78, "{}", provider.rejected());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_exact_wait_that_a_rival_makes_too_short_does_not_repeat_for_ever() {
+    let hidden = Quota::per_second(2)
+        .hidden()
+        .rival(0.5)
+        .counting_rejections();
+    let provider = Provider::openai().quota(hidden).latency(MILLI * 100);
+    Client::new(&provider).work(10, 10).await;
+    assert!(
+        provider.rejected() < provider.accepted(),
+        "{}",
+        provider.rejected()
+    );
+}
