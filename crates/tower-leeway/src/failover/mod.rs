@@ -65,8 +65,6 @@ pub use choice::Strategy;
 use member::Member;
 pub use provider::{InvalidProvider, Provider};
 use rewrite::Target;
-#[cfg(feature = "proxy")]
-pub(crate) use rewrite::escape;
 use route::Route;
 
 /// How many origins outside the list of providers have a breaker at once.

@@ -7,9 +7,8 @@ use std::sync::Arc;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
-use super::rewrite::escape;
 use super::{RequestAdapter, ResponseAdapter};
-use crate::identity::{host_label, is_credential, is_secret_parameter};
+use crate::identity::{escape, host_label, is_credential, is_secret_parameter, pairs};
 use crate::{Preset, Price};
 
 /// A base URL, with the credentials and model names that go with it.
@@ -118,7 +117,7 @@ impl Provider {
         if !usual_path.is_empty() && base.path_and_query().is_none_or(|target| target == "/") {
             return self.base_url([base.to_string().trim_end_matches('/'), usual_path].concat());
         }
-        self.has_credential |= super::rewrite::pairs(base.query()).any(is_secret_parameter);
+        self.has_credential |= pairs(base.query()).any(is_secret_parameter);
         self.base = base;
         self
     }

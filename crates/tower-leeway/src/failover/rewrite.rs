@@ -5,14 +5,15 @@ use http::header::{CONTENT_LENGTH, COOKIE, HOST};
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderName, HeaderValue, Request, Uri};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 
 use super::member::Member;
 use super::{Provider, Untranslatable};
 use crate::advice::Reason;
 use crate::endpoint;
 use crate::identity::{
-    Rerouted, Sender, is_credential, is_doubtful_parameter, is_secret_parameter, same_origin,
+    Rerouted, Sender, escape, is_credential, is_doubtful_parameter, is_secret_parameter, name_of,
+    pairs, same_origin,
 };
 use crate::step::{Outgoing, Refusal};
 
@@ -78,27 +79,6 @@ impl Target {
 
 fn base_path(base: &Uri) -> &str {
     base.path().trim_end_matches('/')
-}
-
-pub(super) fn pairs(query: Option<&str>) -> impl Iterator<Item = &str> + Clone {
-    query
-        .into_iter()
-        .flat_map(|query| query.split('&'))
-        .filter(|pair| !pair.is_empty())
-}
-
-fn name_of(pair: &str) -> &str {
-    pair.split('=').next().unwrap_or_default()
-}
-
-/// Makes any text safe as one path segment or one query value.
-pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
-        .remove(b'-')
-        .remove(b'.')
-        .remove(b'_')
-        .remove(b'~');
-    utf8_percent_encode(text, RESERVED)
 }
 
 /// The request as `members[index]` is to get it.

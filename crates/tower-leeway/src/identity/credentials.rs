@@ -2,6 +2,8 @@
 
 use http::{HeaderName, HeaderValue};
 
+use super::name_of;
+
 /// The last word of a header or parameter that carries a credential.
 const SECRET_ENDINGS: &[&str] = &[
     "key",
@@ -57,7 +59,7 @@ pub(crate) fn is_credential(name: &HeaderName, value: &HeaderValue) -> bool {
 
 /// Whether a `name=value` pair of a query carries a credential.
 pub(crate) fn is_secret_parameter(pair: &str) -> bool {
-    let name = pair.split('=').next().unwrap_or_default();
+    let name = name_of(pair);
     let is = |other: &&str| name.eq_ignore_ascii_case(other);
     names_a_secret(name)
         || ["appid", "app_id", "client_id", "pwd", "jwt"]
@@ -79,7 +81,7 @@ pub(crate) fn is_doubtful_parameter(pair: &str) -> bool {
         "secret",
         "subscription",
     ];
-    let name = pair.split('=').next().unwrap_or_default();
+    let name = name_of(pair);
     let is = |word: &&str| name.eq_ignore_ascii_case(word);
     let has = |word: &&str| contains_ignoring_case(name.as_bytes(), word);
     let is_plain = || ["key", "token"].iter().any(is) || PLAIN_WORDS.iter().any(has);

@@ -3,6 +3,7 @@
 mod credentials;
 #[cfg(any(feature = "proxy", feature = "redis"))]
 mod digest;
+mod url;
 
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::LazyLock;
@@ -15,6 +16,7 @@ use http::request::Parts;
 pub(crate) use credentials::{is_credential, is_doubtful_parameter, is_secret_parameter};
 #[cfg(any(feature = "proxy", feature = "redis"))]
 pub(crate) use digest::Digest;
+pub(crate) use url::{escape, host_label, name_of, pairs, same_origin};
 
 /// The request extension that stands for credentials which a client adds beneath the layers.
 #[derive(Clone, Hash)]
@@ -46,9 +48,9 @@ pub(crate) struct Rerouted;
 /// Whether the request carries a credential, or the name that the user gave to a hidden one.
 #[cfg(all(feature = "redis", feature = "cache"))]
 pub(crate) fn names_its_account(head: &Parts) -> bool {
-    let mut pairs = head.uri.query().unwrap_or_default().split('&');
-    (head.headers.iter()).any(|(name, value)| is_credential(name, value))
-        || pairs.any(is_secret_parameter)
+    let mut headers = head.headers.iter();
+    headers.any(|(name, value)| is_credential(name, value))
+        || pairs(head.uri.query()).any(is_secret_parameter)
         || matches!(head.extensions.get(), Some(Sender::Account(_)))
 }
 
@@ -74,17 +76,18 @@ pub(crate) fn hash_account(head: &Parts, hasher: &mut impl Hasher) {
     }
     // No header has an empty name, so this ends them.
     hash_field("", hasher);
-    let pairs = head
-        .uri
-        .query()
-        .into_iter()
-        .flat_map(|query| query.split('&'));
-    let mut secrets = pairs.filter(|pair| is_secret_parameter(pair)).peekable();
-    let sender = (credentials.is_empty() && secrets.peek().is_none())
-        .then(|| head.extensions.get::<Sender>());
-    secrets.for_each(|pair| hash_field(pair, hasher));
+    let mut has_credential = !credentials.is_empty();
+    for pair in pairs(head.uri.query()).filter(|pair| is_secret_parameter(pair)) {
+        hash_field(pair, hasher);
+        has_credential = true;
+    }
     hash_field("", hasher);
-    match sender.flatten() {
+    let sender = if has_credential {
+        None
+    } else {
+        head.extensions.get::<Sender>()
+    };
+    match sender {
         Some(Sender::Client(id) | Sender::Unknown(id)) => {
             hasher.write(&[1]);
             hash_field(id.to_le_bytes(), hasher);
@@ -109,28 +112,6 @@ pub(crate) fn hash_origin(uri: &Uri, hasher: &mut impl Hasher) {
     hash_field(uri.scheme_str().unwrap_or_default(), hasher);
     let authority = uri.authority().map_or("", |authority| authority.as_str());
     hash_field(authority, hasher);
-}
-
-pub(crate) fn same_origin(one: &Uri, other: &Uri) -> bool {
-    let port = |uri: &Uri| {
-        uri.port_u16()
-            .unwrap_or(if uri.scheme_str() == Some("https") {
-                443
-            } else {
-                80
-            })
-    };
-    let same_host = one
-        .host()
-        .zip(other.host())
-        .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
-    same_host && one.scheme() == other.scheme() && port(one) == port(other)
-}
-
-/// The host and port, for people to read. Any `user:password@` is left out.
-pub(crate) fn host_label(uri: &Uri) -> &str {
-    let authority = uri.authority().map_or("", |authority| authority.as_str());
-    authority.rsplit('@').next().unwrap_or_default()
 }
 
 /// A key for in-process maps. Its seed is secret, so a peer cannot aim for a collision.

@@ -7,7 +7,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_LOCATION, LINK, LOCATION};
 use http::{HeaderValue, Response};
 use memchr::memmem;
 
-use crate::failover::escape;
+use crate::identity::escape;
 use crate::{Body, Report, clock};
 
 /// Anything shorter is a placeholder, and may well occur in harmless text.

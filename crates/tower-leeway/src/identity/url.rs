@@ -1,0 +1,48 @@
+//! The parts of a URL.
+
+use http::Uri;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+pub(crate) fn same_origin(one: &Uri, other: &Uri) -> bool {
+    let same_host = one
+        .host()
+        .zip(other.host())
+        .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
+    same_host && one.scheme() == other.scheme() && port(one) == port(other)
+}
+
+/// The host and port, for people to read. Any `user:password@` is left out.
+pub(crate) fn host_label(uri: &Uri) -> &str {
+    let authority = uri.authority().map_or("", |authority| authority.as_str());
+    authority.rsplit('@').next().unwrap_or_default()
+}
+
+fn port(uri: &Uri) -> u16 {
+    match (uri.port_u16(), uri.scheme_str()) {
+        (Some(port), _) => port,
+        (None, Some("https")) => 443,
+        (None, _) => 80,
+    }
+}
+
+/// The `name=value` pairs of a query, still encoded.
+pub(crate) fn pairs(query: Option<&str>) -> impl Iterator<Item = &str> + Clone {
+    query
+        .into_iter()
+        .flat_map(|query| query.split('&'))
+        .filter(|pair| !pair.is_empty())
+}
+
+pub(crate) fn name_of(pair: &str) -> &str {
+    pair.split('=').next().unwrap_or_default()
+}
+
+/// Makes any text safe as one path segment or one query value.
+pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
+    utf8_percent_encode(text, RESERVED)
+}
