@@ -33,7 +33,7 @@ impl Routes {
                     .stack
                     .clone()
                     .monitor(monitor.clone())
-                    .answer_errors();
+                    .answer_errors(true);
                 Route {
                     settings: settings.clone(),
                     service: stack.layer(client.clone()),

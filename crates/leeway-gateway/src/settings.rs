@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tower::BoxError;
 use tower_leeway::Profile;
-use tower_leeway::config::{Config, ConfigError, RouteConfig, Setup};
+use tower_leeway::config::{Config, InvalidConfig, RouteConfig, Setup};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -74,7 +74,7 @@ pub(crate) fn from_file(
     setup.map_err(|error| format!("{}: {error}", path.display()).into())
 }
 
-fn build(config: &Config) -> Result<Setup, ConfigError> {
+fn build(config: &Config) -> Result<Setup, InvalidConfig> {
     config.build(|name| std::env::var(name).ok())
 }
 

@@ -229,7 +229,7 @@ async fn a_providers_failure_is_shared_in_flight_and_then_forgotten() {
         let provider = Provider::silent().script([reply.after(secs(1))]);
         let client = DedupeCacheLayer::new()
             .ttl(secs(60))
-            .answer_errors()
+            .answer_errors(true)
             .layer(provider.clone());
         let responses = client.send_all((0..5).map(|_| get(URL))).await;
         assert!(

@@ -92,8 +92,8 @@ impl LeewayMiddleware {
 
     /// Accepts responses from an origin other than the one asked, for a client whose only
     /// credentials are those that reqwest drops on the way: `Authorization` and cookies.
-    pub fn allow_foreign_redirects(mut self) -> Self {
-        self.allows_foreign_redirects = true;
+    pub fn allow_foreign_redirects(mut self, allow: bool) -> Self {
+        self.allows_foreign_redirects = allow;
         self
     }
 

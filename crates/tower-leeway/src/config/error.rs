@@ -9,13 +9,13 @@ use toml::de::{DeTable, DeValue};
 /// A mistake in the settings. It names the key, and the line if they came from TOML. It never
 /// repeats a value.
 #[derive(Debug)]
-pub struct ConfigError {
+pub struct InvalidConfig {
     line: Option<usize>,
     key: String,
     message: String,
 }
 
-impl ConfigError {
+impl InvalidConfig {
     /// The line of the mistake, from 1. For a key that is missing, that of its table.
     pub fn line(&self) -> Option<usize> {
         self.line
@@ -94,7 +94,7 @@ fn join(table: &str, key: &str) -> String {
     }
 }
 
-impl fmt::Display for ConfigError {
+impl fmt::Display for InvalidConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(line) = self.line {
             write!(f, "line {line}: ")?;
@@ -106,7 +106,7 @@ impl fmt::Display for ConfigError {
     }
 }
 
-impl std::error::Error for ConfigError {}
+impl std::error::Error for InvalidConfig {}
 
 /// The line of every key, kept for the mistakes that show only when the stacks are built.
 #[derive(Clone, Default)]
@@ -134,7 +134,7 @@ impl Lines {
         Self(lines)
     }
 
-    pub(super) fn locate(&self, mut error: ConfigError) -> ConfigError {
+    pub(super) fn locate(&self, mut error: InvalidConfig) -> InvalidConfig {
         let key = Some(error.key.as_str());
         let mut enclosing = std::iter::successors(key, |key| Some(key.rsplit_once('.')?.0));
         error.line = enclosing.find_map(|key| self.0.get(key).copied());

@@ -19,7 +19,7 @@
 //! # let (client, env) = ((), |name: &str| name.ends_with("KEY").then(|| "key".to_owned()));
 //! // With `env` as `|name| std::env::var(name).ok()`:
 //! let service = config.build(env)?.routes[0].stack.layer(client);
-//! # Ok::<_, tower_leeway::config::ConfigError>(())
+//! # Ok::<_, tower_leeway::config::InvalidConfig>(())
 //! ```
 
 mod error;
@@ -40,7 +40,7 @@ use std::net::SocketAddr;
 use serde::Deserialize;
 use toml::de::{DeTable, Deserializer};
 
-pub use error::ConfigError;
+pub use error::InvalidConfig;
 use error::Lines;
 pub use route::{Route, RouteConfig};
 pub use server::Server;
@@ -87,13 +87,13 @@ impl Config {
     /// # Errors
     ///
     /// If the text is not TOML, or has an unknown key or a value of the wrong kind.
-    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+    pub fn from_toml(text: &str) -> Result<Self, InvalidConfig> {
         let root = DeTable::parse(text)
-            .map_err(|error| ConfigError::from_toml(&error, String::new(), text))?;
+            .map_err(|error| InvalidConfig::from_toml(&error, String::new(), text))?;
         let lines = Lines::of(root.get_ref(), text);
         let config =
             serde_path_to_error::deserialize(Deserializer::from(root)).map_err(|error| {
-                ConfigError::from_toml(error.inner(), error.path().to_string(), text)
+                InvalidConfig::from_toml(error.inner(), error.path().to_string(), text)
             })?;
         Ok(Self { lines, ..config })
     }
@@ -118,7 +118,7 @@ impl Config {
     /// # Errors
     ///
     /// If a variable is missing, or a setting is unusable or at odds with another.
-    pub fn build(&self, env: impl Fn(&str) -> Option<String>) -> Result<Setup, ConfigError> {
+    pub fn build(&self, env: impl Fn(&str) -> Option<String>) -> Result<Setup, InvalidConfig> {
         let server = self
             .server
             .build(&env)
@@ -141,7 +141,7 @@ impl Config {
     }
 
     #[cfg(feature = "redis")]
-    fn join_routes(&self, mut setup: Setup) -> Result<Setup, ConfigError> {
+    fn join_routes(&self, mut setup: Setup) -> Result<Setup, InvalidConfig> {
         for (index, (config, route)) in self.routes.iter().zip(&mut setup.routes).enumerate() {
             let joined = config.join(route, setup.fleet.as_ref());
             joined.map_err(|error| error.within(format_args!("route[{index}]")))?;
@@ -149,13 +149,13 @@ impl Config {
         Ok(setup)
     }
 
-    fn build_routes(&self, env: values::Environment<'_>) -> Result<Vec<Route>, ConfigError> {
+    fn build_routes(&self, env: values::Environment<'_>) -> Result<Vec<Route>, InvalidConfig> {
         let mut routes = Vec::<Route>::new();
         for (index, route) in self.routes.iter().enumerate() {
-            let within = |error: ConfigError| error.within(format_args!("route[{index}]"));
+            let within = |error: InvalidConfig| error.within(format_args!("route[{index}]"));
             let route = route.build(env).map_err(within)?;
             if routes.iter().any(|other| other.path == route.path) {
-                return Err(within(ConfigError::new(
+                return Err(within(InvalidConfig::new(
                     "path",
                     "another route has the same path",
                 )));
@@ -163,7 +163,7 @@ impl Config {
             routes.push(route);
         }
         match routes.is_empty() {
-            true => Err(ConfigError::new(
+            true => Err(InvalidConfig::new(
                 "route",
                 "there must be at least one [[route]]",
             )),

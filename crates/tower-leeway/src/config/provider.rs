@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use http::Uri;
 use serde::Deserialize;
 
-use super::ConfigError;
+use super::InvalidConfig;
 use super::tables::{CeilingConfig, PriceConfig};
 use super::values::{Discreet, Environment, Maybe, variable};
 use crate::identity::host_label;
@@ -56,7 +56,11 @@ impl ProviderConfig {
             .to_owned()
     }
 
-    pub(super) fn build(&self, name: &str, env: Environment<'_>) -> Result<Provider, ConfigError> {
+    pub(super) fn build(
+        &self,
+        name: &str,
+        env: Environment<'_>,
+    ) -> Result<Provider, InvalidConfig> {
         let mut provider = self.addressed(env)?.named(name);
         for (header, value) in &self.headers {
             provider = blame(
@@ -88,7 +92,7 @@ impl ProviderConfig {
     }
 
     /// The provider with its URL and its key.
-    fn addressed(&self, env: Environment<'_>) -> Result<Provider, ConfigError> {
+    fn addressed(&self, env: Environment<'_>) -> Result<Provider, InvalidConfig> {
         let url = self.url.as_ref().map(|url| url.0.as_str());
         let at_url = |provider: Provider| provider.maybe(url, Provider::base_url);
         let keyless = match (self.preset, self.engine, url) {
@@ -96,13 +100,13 @@ impl ProviderConfig {
             (None, Some(engine), _) => at_url(engine.into()),
             (None, None, Some(url)) => Provider::new("", url),
             (None, None, None) => {
-                return Err(ConfigError::new(
+                return Err(InvalidConfig::new(
                     "",
                     "a provider needs a url, a preset or an engine",
                 ));
             }
             (Some(_), Some(_), _) => {
-                return Err(ConfigError::new(
+                return Err(InvalidConfig::new(
                     "engine",
                     "give a preset or an engine, not both",
                 ));
@@ -113,7 +117,7 @@ impl ProviderConfig {
         let Some((setting, key)) = self.key(env)? else {
             return match place {
                 (None, None) => Ok(keyless),
-                _ => Err(ConfigError::new(
+                _ => Err(InvalidConfig::new(
                     "key_env",
                     "key_header and key_query need this too",
                 )),
@@ -121,7 +125,7 @@ impl ProviderConfig {
         };
         let provider = match (place, self.preset, self.engine) {
             ((Some(_), Some(_)), ..) => {
-                return Err(ConfigError::new(
+                return Err(InvalidConfig::new(
                     "key_query",
                     "give key_header or key_query, not both",
                 ));
@@ -139,7 +143,7 @@ impl ProviderConfig {
     }
 
     /// The key, and the setting that chose its variable.
-    fn key(&self, env: Environment<'_>) -> Result<Option<(&'static str, String)>, ConfigError> {
+    fn key(&self, env: Environment<'_>) -> Result<Option<(&'static str, String)>, InvalidConfig> {
         let (setting, name) = match (&self.key_env, self.preset, self.engine) {
             (Some(name), ..) => ("key_env", name.0.as_str()),
             // Several such servers may be listed, and one's key must not go to the others.
@@ -152,9 +156,9 @@ impl ProviderConfig {
 }
 
 /// Lays the provider's mistake, if it has one by now, on the setting last applied.
-fn blame(key: &str, provider: Provider) -> Result<Provider, ConfigError> {
+fn blame(key: &str, provider: Provider) -> Result<Provider, InvalidConfig> {
     let checked = provider.checked(false);
     checked.map_err(|error| {
-        ConfigError::new(key, format!("the provider is unusable: {}", error.mistake))
+        InvalidConfig::new(key, format!("the provider is unusable: {}", error.mistake))
     })
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::ConfigError;
+use super::InvalidConfig;
 use super::values::{Discreet, Environment, Maybe, Time, variable};
 use crate::fleet::{Fleet, FleetBuilder};
 
@@ -28,11 +28,11 @@ impl RedisConfig {
         (self.url, self.url_env) = (Some(Discreet(url)), None);
     }
 
-    pub(super) fn build(&self, env: Environment<'_>) -> Result<Fleet, ConfigError> {
+    pub(super) fn build(&self, env: Environment<'_>) -> Result<Fleet, InvalidConfig> {
         let url = match (&self.url, &self.url_env) {
             (Some(url), None) => url.0.clone(),
             (None, Some(name)) => variable("redis.url_env", &name.0, env)?,
-            _ => return Err(ConfigError::new("redis", "give one of url and url_env")),
+            _ => return Err(InvalidConfig::new("redis", "give one of url and url_env")),
         };
         let password = (self.password_env.as_ref())
             .map(|name| variable("redis.password_env", &name.0, env))
@@ -44,7 +44,7 @@ impl RedisConfig {
             (Some(certificate), Some(key)) => Some((certificate, key)),
             (None, None) => None,
             _ => {
-                return Err(ConfigError::new(
+                return Err(InvalidConfig::new(
                     "redis",
                     "cert_file and key_file go together",
                 ));
@@ -64,11 +64,11 @@ impl RedisConfig {
                 fleet.client_certificate(pem, key)
             })
             .build()
-            .map_err(|error| ConfigError::new("redis", error.to_string()))
+            .map_err(|error| InvalidConfig::new("redis", error.to_string()))
     }
 }
 
-fn read(key: &str, path: &Option<PathBuf>) -> Result<Option<Vec<u8>>, ConfigError> {
+fn read(key: &str, path: &Option<PathBuf>) -> Result<Option<Vec<u8>>, InvalidConfig> {
     let content = path.as_ref().map(std::fs::read).transpose();
-    content.map_err(|error| ConfigError::new(key, format!("cannot read the file: {error}")))
+    content.map_err(|error| InvalidConfig::new(key, format!("cannot read the file: {error}")))
 }

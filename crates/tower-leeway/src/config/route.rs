@@ -7,7 +7,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use http::uri::PathAndQuery;
 use serde::Deserialize;
 
-use super::ConfigError;
+use super::InvalidConfig;
 use super::provider::ProviderConfig;
 use super::tables::{
     BreakerConfig, BudgetConfig, CacheConfig, CeilingConfig, PriceConfig, RetryConfig,
@@ -107,7 +107,7 @@ impl RouteConfig {
     /// # Errors
     ///
     /// If a variable is missing, or a setting is unusable or at odds with another.
-    pub fn build(&self, env: impl Fn(&str) -> Option<String>) -> Result<Route, ConfigError> {
+    pub fn build(&self, env: impl Fn(&str) -> Option<String>) -> Result<Route, InvalidConfig> {
         let (profile, providers) = (self.profile()?, self.provider_names()?);
         let keys = RefCell::new(Vec::new());
         let env = |name: &str| env(name).inspect(|key| keys.borrow_mut().push(key.clone()));
@@ -150,10 +150,10 @@ impl RouteConfig {
         &self,
         route: &mut Route,
         fleet: Option<&crate::Fleet>,
-    ) -> Result<(), ConfigError> {
+    ) -> Result<(), InvalidConfig> {
         let Some(fleet) = fleet else {
             return match self.fleet_max_in_flight {
-                Some(_) => Err(ConfigError::new(
+                Some(_) => Err(InvalidConfig::new(
                     "fleet_max_in_flight",
                     "this needs a [redis] table",
                 )),
@@ -175,7 +175,7 @@ impl RouteConfig {
         Ok(())
     }
 
-    fn path(&self) -> Result<String, ConfigError> {
+    fn path(&self) -> Result<String, InvalidConfig> {
         let path = self.path.as_deref().unwrap_or("/");
         let is_plain = path.starts_with('/')
             && path.is_ascii()
@@ -185,7 +185,7 @@ impl RouteConfig {
                 .is_ok_and(|parsed: PathAndQuery| parsed.path() == path);
         match is_plain {
             true => Ok(format!("/{}", path.trim_matches('/'))),
-            false => Err(ConfigError::new(
+            false => Err(InvalidConfig::new(
                 "path",
                 r#"expected the start of a path, such as "/llm""#,
             )),
@@ -198,7 +198,7 @@ impl RouteConfig {
             .any(|provider| provider.engine.is_some())
     }
 
-    fn profile(&self) -> Result<Profile, ConfigError> {
+    fn profile(&self) -> Result<Profile, InvalidConfig> {
         if !self.is_search() {
             let has_preset = self
                 .providers
@@ -215,11 +215,11 @@ impl RouteConfig {
             .position(|provider| provider.engine.is_none())
         {
             let message = "a route with search engines can have no other kind of provider";
-            return Err(ConfigError::new(format!("provider[{index}]"), message));
+            return Err(InvalidConfig::new(format!("provider[{index}]"), message));
         }
         match self.profile {
             None | Some(Profile::Search) => Ok(Profile::Search),
-            Some(_) => Err(ConfigError::new(
+            Some(_) => Err(InvalidConfig::new(
                 "profile",
                 "search engines need the search profile",
             )),
@@ -227,7 +227,7 @@ impl RouteConfig {
     }
 
     /// Providers that would have the same name by default are numbered.
-    fn provider_names(&self) -> Result<Vec<String>, ConfigError> {
+    fn provider_names(&self) -> Result<Vec<String>, InvalidConfig> {
         let mut taken = HashSet::new();
         for (index, provider) in self.providers.iter().enumerate() {
             if provider
@@ -236,7 +236,7 @@ impl RouteConfig {
                 .is_some_and(|name| name.is_empty() || !taken.insert(name.clone()))
             {
                 let key = format!("provider[{index}].name");
-                return Err(ConfigError::new(
+                return Err(InvalidConfig::new(
                     key,
                     "each provider of a route needs a name of its own",
                 ));
@@ -260,9 +260,9 @@ impl RouteConfig {
         &self,
         names: &[String],
         env: Environment<'_>,
-    ) -> Result<ProviderFailoverLayer, ConfigError> {
+    ) -> Result<ProviderFailoverLayer, InvalidConfig> {
         if self.providers.is_empty() {
-            return Err(ConfigError::new(
+            return Err(InvalidConfig::new(
                 "provider",
                 "a route needs at least one [[route.provider]]",
             ));
@@ -275,7 +275,7 @@ impl RouteConfig {
             .collect::<Result<Vec<_>, _>>()?;
         let every_engine = self.is_search().then_some(providers.len());
         Ok(ProviderFailoverLayer::new(providers)
-            .map_err(|error| ConfigError::new("provider", error.to_string()))?
+            .map_err(|error| InvalidConfig::new("provider", error.to_string()))?
             .strategy(self.strategy)
             .breaker(self.breaker.build()?)
             .maybe(
@@ -287,7 +287,7 @@ impl RouteConfig {
             }))
     }
 
-    fn budget(&self) -> Result<BudgetLayer, ConfigError> {
+    fn budget(&self) -> Result<BudgetLayer, InvalidConfig> {
         let has_prices = self.default_price.is_some()
             || !self.prices.is_empty()
             || self
@@ -300,14 +300,17 @@ impl RouteConfig {
         ] {
             if !has_prices && budget.is_some_and(|budget| budget.money.is_some()) {
                 let message = "money cannot be counted without prices, a default_price, or a price for each provider";
-                return Err(ConfigError::new(format!("{key}.money"), message));
+                return Err(InvalidConfig::new(format!("{key}.money"), message));
             }
         }
         let layer = match (self.run_budget.map(BudgetConfig::build), self.run_lifetime) {
             (Some(limits), Some(idle)) => BudgetLayer::new().per_run_for(limits, idle.0),
             (Some(limits), None) => BudgetLayer::new().per_run(limits),
             (None, Some(_)) => {
-                return Err(ConfigError::new("run_lifetime", "this needs a run_budget"));
+                return Err(InvalidConfig::new(
+                    "run_lifetime",
+                    "this needs a run_budget",
+                ));
             }
             (None, None) => BudgetLayer::new(),
         };

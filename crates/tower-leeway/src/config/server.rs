@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::ConfigError;
+use super::InvalidConfig;
 use super::values::{Discreet, Environment, Size, Time, variable};
 
 /// A shorter token could be guessed over the network.
@@ -52,12 +52,12 @@ impl Server {
 }
 
 impl ServerConfig {
-    pub(super) fn build(&self, env: Environment<'_>) -> Result<Server, ConfigError> {
+    pub(super) fn build(&self, env: Environment<'_>) -> Result<Server, InvalidConfig> {
         let listen = self.listen.unwrap_or(Server::DEFAULT_ADDRESS);
         let tokens = self.tokens(env)?;
         if tokens.is_empty() && !listen.ip().is_loopback() {
             let variable = Server::TOKEN_VARIABLE;
-            return Err(ConfigError::new(
+            return Err(InvalidConfig::new(
                 "listen",
                 format!(
                     "other machines can reach this address, so it needs a client token: set {variable}"
@@ -79,7 +79,7 @@ impl ServerConfig {
         })
     }
 
-    fn tokens(&self, env: Environment<'_>) -> Result<Vec<String>, ConfigError> {
+    fn tokens(&self, env: Environment<'_>) -> Result<Vec<String>, InvalidConfig> {
         let list = match &self.token_env {
             Some(name) => variable("token_env", &name.0, env)?,
             None => env(Server::TOKEN_VARIABLE).unwrap_or_default(),
@@ -89,7 +89,7 @@ impl ServerConfig {
             token.len() >= MIN_TOKEN_CHARS && token.bytes().all(|byte| byte.is_ascii_graphic())
         };
         if !tokens.clone().all(is_sound) {
-            return Err(ConfigError::new(
+            return Err(InvalidConfig::new(
                 "token_env",
                 format!(
                     "a client token must have at least {MIN_TOKEN_CHARS} ASCII characters, and no spaces"

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
-use super::ConfigError;
+use super::InvalidConfig;
 use super::values::{Amount, Maybe, Size, Time};
 use crate::failover::BreakerPolicy;
 use crate::rate::Ceiling;
@@ -21,14 +21,14 @@ pub(super) struct CacheConfig {
 }
 
 impl CacheConfig {
-    pub(super) fn build(&self) -> Result<Option<DedupeCacheLayer>, ConfigError> {
+    pub(super) fn build(&self) -> Result<Option<DedupeCacheLayer>, InvalidConfig> {
         let sized = |size: Size| DedupeCacheLayer::with_capacity(size.0);
         let mut cache = (self.size.map_or_else(DedupeCacheLayer::new, sized))
             .maybe(self.ttl, |cache, time| cache.ttl(time.0));
         for (prefix, time) in &self.paths {
             if !prefix.starts_with('/') {
                 let key = format!("cache.paths.{prefix}");
-                return Err(ConfigError::new(key, "a path must start with /"));
+                return Err(InvalidConfig::new(key, "a path must start with /"));
             }
             cache = cache.route(prefix, time.0);
         }
@@ -87,9 +87,9 @@ struct ErrorRate {
 }
 
 impl BreakerConfig {
-    pub(super) fn build(self) -> Result<BreakerPolicy, ConfigError> {
+    pub(super) fn build(self) -> Result<BreakerPolicy, InvalidConfig> {
         if self.error_rate.is_some_and(|rate| rate.percent > 100) {
-            return Err(ConfigError::new(
+            return Err(InvalidConfig::new(
                 "breaker.error_rate.percent",
                 "expected 0 to 100",
             ));

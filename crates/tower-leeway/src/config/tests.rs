@@ -19,7 +19,7 @@ fn env(name: &str) -> Option<String> {
     }
 }
 
-fn setup(text: &str) -> Result<Setup, ConfigError> {
+fn setup(text: &str) -> Result<Setup, InvalidConfig> {
     Config::from_toml(text)?.build(env)
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
-use super::ConfigError;
+use super::InvalidConfig;
 use crate::Money;
 
 const LONGEST_TIME: Duration = Duration::from_secs(366 * 24 * 3600);
@@ -93,7 +93,11 @@ impl fmt::Debug for Discreet {
 }
 
 /// The value of the variable that the setting `key` names.
-pub(super) fn variable(key: &str, name: &str, env: Environment<'_>) -> Result<String, ConfigError> {
+pub(super) fn variable(
+    key: &str,
+    name: &str,
+    env: Environment<'_>,
+) -> Result<String, InvalidConfig> {
     let value = env(name).map(|value| value.trim().to_owned());
     value.filter(|value| !value.is_empty()).ok_or_else(|| {
         // Anything else may be the secret itself.
@@ -105,7 +109,7 @@ pub(super) fn variable(key: &str, name: &str, env: Environment<'_>) -> Result<St
                       not the secret itself"
                 .to_owned(),
         };
-        ConfigError::new(key, message)
+        InvalidConfig::new(key, message)
     })
 }
 

@@ -7,7 +7,7 @@
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), tower::BoxError> {
 //! # let client = service_fn(|_| async { Ok::<_, std::io::Error>(http::Response::new(Body::empty())) });
-//! let service = LeewayLayer::default().answer_errors().layer(client);
+//! let service = LeewayLayer::default().answer_errors(true).layer(client);
 //!
 //! let incoming = http::Request::get("/v1/models").header("priority", "u=0").body(Body::empty())?;
 //! let (mut head, body) = incoming.into_parts();

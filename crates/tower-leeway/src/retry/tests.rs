@@ -161,7 +161,7 @@ async fn a_post_that_may_have_taken_effect_is_not_repeated() {
             .is_err()
     );
     let answering = ClassifiedRetryLayer::new()
-        .answer_errors()
+        .answer_errors(true)
         .layer(provider.clone());
     for _ in 0..2 {
         let response = answering.send(post("/jobs", "paid")).await;

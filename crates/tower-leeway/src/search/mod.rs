@@ -63,5 +63,5 @@ pub fn stack(engines: impl IntoIterator<Item = Provider>) -> Result<LeewayLayer,
     let failover = ProviderFailoverLayer::new(engines)?.max_providers(count);
     Ok(LeewayLayer::new(Profile::Search)
         .failover(failover)
-        .answer_errors())
+        .answer_errors(true))
 }

@@ -116,11 +116,11 @@ impl CallerQuotaLayer {
         self
     }
 
-    /// Also sends `x-ratelimit-limit-requests`, `x-ratelimit-remaining-requests` and
+    /// Whether also to send `x-ratelimit-limit-requests`, `x-ratelimit-remaining-requests` and
     /// `x-ratelimit-reset-requests`, in OpenAI's form, and Azure's
     /// `x-ratelimit-renewalperiod-requests`.
-    pub fn x_ratelimit_headers(mut self) -> Self {
-        self.policy.x_ratelimit = true;
+    pub fn x_ratelimit_headers(mut self, send: bool) -> Self {
+        self.policy.x_ratelimit = send;
         self
     }
 

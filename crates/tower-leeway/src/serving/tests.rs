@@ -44,7 +44,7 @@ async fn each_key_has_its_own_bucket_which_refills_steadily() {
 #[tokio::test(start_paused = true)]
 async fn the_headers_say_what_is_left_and_when_to_come_back() {
     let service = CallerQuotaLayer::new(2, secs(21))
-        .x_ratelimit_headers()
+        .x_ratelimit_headers(true)
         .layer(app());
     let first = service.send(from("a")).await;
     assert_eq!(
@@ -163,8 +163,8 @@ async fn callers_come_and_go_without_end_while_one_stays_limited() {
 #[tokio::test(start_paused = true)]
 async fn stacked_quotas_are_all_listed() {
     let service = ServiceBuilder::new()
-        .layer(CallerQuotaLayer::per_minute(100).x_ratelimit_headers())
-        .layer(CallerQuotaLayer::new(5, ms(500)).x_ratelimit_headers())
+        .layer(CallerQuotaLayer::per_minute(100).x_ratelimit_headers(true))
+        .layer(CallerQuotaLayer::new(5, ms(500)).x_ratelimit_headers(true))
         .service(app());
     let response = service.send(from("a")).await;
     let policies = Vec::from_iter(response.headers().get_all("ratelimit-policy"));
@@ -199,7 +199,7 @@ async fn crowd(
     let span = (period * 5).max(interval * 200).max(secs(15));
     let quota = match told {
         Told::Ietf => CallerQuotaLayer::new(requests, period),
-        _ => CallerQuotaLayer::new(requests, period).x_ratelimit_headers(),
+        _ => CallerQuotaLayer::new(requests, period).x_ratelimit_headers(true),
     };
     let (server, start) = (quota.layer(app()), Instant::now());
     let log = Arc::new(Mutex::new(Vec::new()));

@@ -186,7 +186,7 @@ async fn the_text_of_an_inner_error_is_never_repeated() {
         .await;
     shown
         .call(
-            &retry.answer_errors().layer(telltale),
+            &retry.answer_errors(true).layer(telltale),
             planted("http://a.test", false),
         )
         .await;
@@ -232,7 +232,7 @@ async fn a_cache_shows_nothing_of_what_it_holds() {
 async fn a_callers_key_is_not_shown_to_anyone() {
     start_logging();
     let mut shown = Shown::default();
-    let quota = tower_leeway::CallerQuotaLayer::per_minute(1).x_ratelimit_headers();
+    let quota = tower_leeway::CallerQuotaLayer::per_minute(1).x_ratelimit_headers(true);
     for _ in 0..2 {
         let response = quota
             .layer(Upstream::openai())

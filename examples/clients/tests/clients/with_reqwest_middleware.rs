@@ -163,7 +163,11 @@ async fn a_redirect_to_another_origin_is_loud_and_not_repeated() {
     assert_eq!(get(careful, leeway.clone()).await.unwrap().status(), 307);
     assert_eq!(elsewhere.received(), 1);
 
-    let allowed = get(reqwest::Client::builder(), leeway.allow_foreign_redirects()).await;
+    let allowed = get(
+        reqwest::Client::builder(),
+        leeway.allow_foreign_redirects(true),
+    )
+    .await;
     assert_eq!(
         allowed.unwrap().url().port(),
         Some(elsewhere.address().port())

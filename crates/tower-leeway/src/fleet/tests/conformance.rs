@@ -47,7 +47,7 @@ impl Store {
             DedupeCacheLayer::new()
                 .fleet_name("c")
                 .ttl(secs(300))
-                .answer_errors()
+                .answer_errors(true)
         };
         (self.layers(make, DedupeCacheLayer::fleet)).map(|layer| layer.layer(provider.clone()))
     }
