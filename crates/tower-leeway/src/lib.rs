@@ -50,6 +50,8 @@
 //! | `config`, `proxy` | Stacks from a TOML file; options and reports as headers |
 //! | `tiktoken` | Exact token counts |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 pub mod advice;
 pub mod budget;
 #[cfg(feature = "cache")]

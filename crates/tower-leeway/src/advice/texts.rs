@@ -1,3 +1,5 @@
+//! The wording of the advice.
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! Any outcome of a call, as a tool's result.
+
 use std::time::SystemTime;
 
 use http::Response;

@@ -147,35 +147,35 @@ impl BudgetLayer {
 
     /// The budget of a named run that has made a call. In a fleet, it shows this process's share.
     pub fn run_budget(&self, name: &str) -> Option<Budget> {
-        let budget = self
-            .runs
-            .as_ref()?
-            .budgets
-            .get(&Runs::key(name.as_bytes()))?;
+        let runs = self.runs.as_ref()?;
+        let budget = runs.budgets.get(&Runs::key(name.as_bytes()))?;
         Some(Budget::clone(&budget))
     }
 
     fn price_of(&self, request: &Outgoing) -> Option<Arc<Price>> {
-        let listed = || self.prices.get(request.model()?);
-        let listed = (!self.prices.is_empty()).then(listed).flatten();
+        // Finding the model reads the body.
+        let listed = if self.prices.is_empty() {
+            None
+        } else {
+            request.model().and_then(|model| self.prices.get(model))
+        };
         listed.or(self.default_price.as_ref()).cloned()
     }
 
     /// Every budget that the call is charged to, as one.
     fn budget_of(&self, request: &Outgoing) -> Result<Option<Budget>, Refusal> {
         let given = Budget::nest(request.options().budget.clone(), self.overall.as_ref());
-        let Some((runs, name)) = self
-            .runs
-            .as_ref()
-            .and_then(|runs| Some((runs, request.run_name()?)))
-        else {
+        let Some(runs) = &self.runs else {
             return Ok(given);
         };
-        let named = (runs.budgets)
-            .get_or_insert(Runs::key(name), request.started, || {
-                Budget::new(runs.limits)
-            })
-            .ok_or_else(tab::too_many_runs)?;
+        let Some(name) = request.run_name() else {
+            return Ok(given);
+        };
+        let make = || Budget::new(runs.limits);
+        let named = runs
+            .budgets
+            .get_or_insert(Runs::key(name), request.started, make);
+        let named = named.ok_or_else(tab::too_many_runs)?;
         Ok(Budget::nest(given, Some(&named)))
     }
 }

@@ -224,7 +224,9 @@ impl Hold {
         wanted: Spending,
     ) -> Result<Result<(), Unavailable>, Refusal> {
         let run = self.run.clone();
-        let bound = (limits.most_used_before(wanted)).map(|most| most.map_or(-1, i128::from));
+        let bound = limits
+            .most_used_before(wanted)
+            .map(|most| most.map_or(-1, i128::from));
         let mut turn = run.turnstile.turn("budget");
         // The version of the tally in which the call was judged to fit.
         let (mut judged, mut failures) = (String::new(), 0);

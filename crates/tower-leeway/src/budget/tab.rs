@@ -77,10 +77,8 @@ impl Tab {
             hold: None,
         });
         #[cfg(feature = "redis")]
-        if let Some(runs) = layer
-            .runs
-            .as_ref()
-            .filter(|_| request.settings.fleet().is_some())
+        if let Some(runs) = &layer.runs
+            && request.settings.fleet().is_some()
         {
             let terms = &layer.fleet_terms;
             tab.hold = Box::pin(runs.shared.reserve(terms, request, needed, wanted)).await?;
@@ -184,19 +182,15 @@ async fn reserve(
             Err(Shortfall::Reserved(busy)) => busy,
             Err(Shortfall::Spent(refusal)) => return Err(refusal),
         };
-        if turn
-            .as_ref()
-            .is_none_or(|(account, _)| *account != busy.id())
-        {
+        let has_turn = matches!(&turn, Some((account, _)) if *account == busy.id());
+        if !has_turn {
             drop(turn.take());
             let permit = busy.turnstile().enter_as(request, (), false).await;
             turn = Some((busy.id(), permit.map_err(|_| held_up())?));
-        } else if request.fails_fast()
-            || request
-                .wait("budget", pin!(busy.settlement()))
-                .await
-                .is_none()
-        {
+            continue;
+        }
+        let settlement = pin!(busy.settlement());
+        if request.fails_fast() || request.wait("budget", settlement).await.is_none() {
             return Err(held_up());
         }
     }

@@ -1,3 +1,5 @@
+//! What a caller chooses for one call.
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! A call's place in queues.
+
 /// A call's place in every queue. The smaller value goes first.
 ///
 /// The scale is the urgency of RFC 9218, with one more step for speculative work.

@@ -45,13 +45,10 @@ impl Strategy {
                 let most = members
                     .iter()
                     .filter_map(Member::headroom)
-                    .max()
-                    .unwrap_or(0)
-                    .max(1) as f64;
-                let share = |index: usize| {
-                    members[index]
-                        .headroom()
-                        .map_or(1.0, |calls| calls as f64 / most)
+                    .fold(1, u64::max);
+                let share = |index: usize| match members[index].headroom() {
+                    Some(calls) => calls as f64 / most as f64,
+                    None => 1.0,
                 };
                 shuffle(&mut order, |index| share(index).max(WARM_SHARE));
             }
@@ -68,7 +65,8 @@ impl Strategy {
 /// A random order in which each comes first in proportion to its weight.
 fn shuffle(order: &mut Order, weight: impl Fn(usize) -> f64) {
     // Of exponential draws, the least falls to each with a chance in proportion to its rate.
-    let draws: SmallVec<[f64; 6]> = (order.iter())
+    let draws: SmallVec<[f64; 6]> = order
+        .iter()
         .map(|&index| (f64::MIN_POSITIVE - (1.0 - fastrand::f64()).ln()) / weight(index))
         .collect();
     order.sort_by(|&one, &other| draws[one].total_cmp(&draws[other]));
@@ -93,9 +91,12 @@ impl ProviderFailoverLayer {
         if home.has_endpoint(path) || home.lists(path) {
             return target.home;
         }
-        let has_it = |Member { provider, .. }: &Member| match request.is_inference() {
-            true => provider.has_endpoint(path),
-            false => provider.lists(path),
+        let has_it = |Member { provider, .. }: &Member| {
+            if request.is_inference() {
+                provider.has_endpoint(path)
+            } else {
+                provider.lists(path)
+            }
         };
         self.members.iter().position(has_it).unwrap_or(target.home)
     }
@@ -125,23 +126,31 @@ impl ProviderFailoverLayer {
         if is_bound || request.body.is_none() {
             return (smallvec![usual.unwrap_or(home)], affinity);
         }
+        self.keep_capable(&mut order, request, target);
+        self.heed_attempts(&mut order, request, usual);
+        (order, affinity)
+    }
+
+    /// Leaves out the providers that lack the request's model or endpoint.
+    fn keep_capable(&self, order: &mut Order, request: &Outgoing, target: &Target) {
+        let provider = |index: usize| &self.members[index].provider;
         if endpoint::is_embedding(request.head.uri.path()) {
-            let provider = |index: usize| &self.members[index].provider;
             order.retain(|index| {
                 *index == target.home
                     || provider(*index).model.is_none()
                     || model_at(request, provider(*index)).is_some()
             });
         }
-        let has_endpoint = |index: &usize| {
-            self.members[*index]
-                .provider
-                .has_endpoint(target.path(request))
-        };
         // An endpoint that none is known to have may be newer than the lists.
-        if request.is_inference() && order.iter().any(has_endpoint) {
-            order.retain(|index| has_endpoint(index));
+        if request.is_inference() {
+            prefer(order, |index| {
+                provider(index).has_endpoint(target.path(request))
+            });
         }
+    }
+
+    /// Narrows and sorts by what the call has met so far. Among equals, the `usual` one goes first.
+    fn heed_attempts(&self, order: &mut Order, request: &Outgoing, usual: Option<usize>) {
         let record = request.call.record();
         let tried = |index: usize| {
             let name = Some(&self.members[index].provider.name);
@@ -155,21 +164,26 @@ impl ProviderFailoverLayer {
             .copied()
             .find(|&index| tried(index).any(|attempt| attempt.fate.may_have_acted()));
         if let Some(index) = acted.filter(|_| request.repeat() != Repeat::Anywhere) {
-            return (smallvec![index], affinity);
+            *order = smallvec![index];
+            return;
         }
         // A provider that has called the request invalid will do so again.
-        let may_take =
-            |index: &usize| tried(*index).all(|attempt| attempt.verdict != Verdict::BadRequest);
-        if order.iter().any(may_take) {
-            order.retain(|index| may_take(index));
-        }
+        prefer(order, |index| {
+            tried(index).all(|attempt| attempt.verdict != Verdict::BadRequest)
+        });
         let failures = |index| {
             tried(index)
                 .filter(|attempt| attempt.verdict != Verdict::RateLimited)
                 .count()
         };
         order.sort_by_key(|&index| (failures(index), Some(index) != usual));
-        (order, affinity)
+    }
+}
+
+/// Keeps only those that pass `test`, unless none does.
+fn prefer(order: &mut Order, test: impl Fn(usize) -> bool) {
+    if order.iter().any(|&index| test(index)) {
+        order.retain(|index| test(*index));
     }
 }
 

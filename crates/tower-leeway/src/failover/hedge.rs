@@ -125,7 +125,11 @@ impl Route<'_> {
         delay: Duration,
         next: &N,
     ) -> Option<(usize, Outcome<N::Error>)> {
-        let allowance = (request.leg.retries.as_ref()).unwrap_or(&self.layer.allowance);
+        let allowance = request
+            .leg
+            .retries
+            .as_ref()
+            .unwrap_or(&self.layer.allowance);
         let is_out = request.call.record().has_send_in_flight();
         if !is_out || request.sends_left() == 0 || !allowance.withdraw() {
             return None;
@@ -160,8 +164,8 @@ async fn race<E>(
             }
             failed = Some(outcome);
         }
-        if let Some(Poll::Ready(result)) =
-            second.as_mut().as_pin_mut().map(|second| second.poll(cx))
+        if let Some(running) = second.as_mut().as_pin_mut()
+            && let Poll::Ready(result) = running.poll(cx)
         {
             second.set(None);
             if let Some(success) = result {

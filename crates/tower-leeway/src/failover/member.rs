@@ -14,7 +14,7 @@ use super::standing::Standings;
 use super::{BreakerPolicy, Provider};
 use crate::Verdict;
 use crate::clock;
-use crate::gate::Gate;
+use crate::gate::{Gate, Grant};
 use crate::reading::Unit;
 use crate::step::{Next, Outcome, Outgoing, Refusal, Timing, timed_out};
 
@@ -55,9 +55,10 @@ impl Member {
         // With nowhere else to go, the caller is better served by the provider's own answer.
         let has_choice = request.leg.impatient;
         let admission = async {
-            let standing = match has_choice {
-                true => self.standings.enter(request).await?,
-                false => None,
+            let standing = if has_choice {
+                self.standings.enter(request).await?
+            } else {
+                None
             };
             Ok::<_, Refusal>((standing, breaker::enter(&self.breaker, request).await?))
         };
@@ -69,17 +70,18 @@ impl Member {
             request.keep();
         }
         // Having won a place in a queue beneath, the call stays for any queues after it.
-        request.leg.impatient &= !request
-            .leg
-            .grant
-            .as_ref()
-            .is_some_and(|grant| grant.is_unused());
+        if request.leg.grant.as_ref().is_some_and(Grant::is_unused) {
+            request.leg.impatient = false;
+        }
         let sent = clock::now();
         let outcome = {
             let mut sending = pin!(next.send(request));
-            poll_fn(|cx| match overtaken.load(Ordering::Relaxed) {
-                true => Poll::Ready(None),
-                false => sending.as_mut().poll(cx).map(Some),
+            poll_fn(|cx| {
+                if overtaken.load(Ordering::Relaxed) {
+                    Poll::Ready(None)
+                } else {
+                    sending.as_mut().poll(cx).map(Some)
+                }
             })
             .await
         };

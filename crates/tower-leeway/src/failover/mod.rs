@@ -185,7 +185,7 @@ impl ProviderFailoverLayer {
     fn origin_breaker(&self, request: &Outgoing) -> Option<Arc<Gate<Breaker>>> {
         let uri = &request.head.uri;
         let key = fingerprint(|hasher| hash_origin(uri, hasher));
-        (self.origins).get_or_insert(key, request.started, || {
+        self.origins.get_or_insert(key, request.started, || {
             Breaker::gate(host_label(uri).into())
         })
     }

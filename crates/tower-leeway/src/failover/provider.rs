@@ -65,7 +65,9 @@ impl Provider {
         ];
         entries.extend(self.query.iter().map(|pair| ["query", pair, ""]));
         entries.extend(self.renamed.iter().map(|(from, to)| ["rename", from, to]));
-        let headers = (self.headers.iter())
+        let headers = self
+            .headers
+            .iter()
             .map(|(name, value)| [b"header", name.as_str().as_bytes(), value.as_bytes()]);
         let mut entries: Vec<_> = (entries.into_iter().map(|entry| entry.map(str::as_bytes)))
             .chain(headers)
@@ -200,14 +202,17 @@ impl Provider {
 
     /// Whether `path` is at or beneath an endpoint that it lists, as a stored response is.
     pub(super) fn lists(&self, path: &str) -> bool {
-        (self.beneath_endpoints(path)).any(|rest| rest.is_empty() || rest.starts_with('/'))
+        self.beneath_endpoints(path)
+            .any(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     /// What is left of `path` after each listed endpoint that it starts with.
     fn beneath_endpoints<'a>(&'a self, path: &'a str) -> impl Iterator<Item = &'a str> {
         let path = path.trim_matches('/');
         let path = path.strip_prefix("v1/").unwrap_or(path);
-        (self.endpoints.iter().flatten())
+        self.endpoints
+            .iter()
+            .flatten()
             .filter_map(move |own| path.strip_prefix(own.strip_prefix("v1/").unwrap_or(own)))
     }
 
@@ -265,7 +270,11 @@ impl Provider {
 
     pub(crate) fn checked(self, name_is_taken: bool) -> Result<Self, InvalidProvider> {
         let taken = name_is_taken.then(|| "another provider has the same name".to_owned());
-        let unplaced = (self.base.host().is_none()).then(|| "it needs a base URL".to_owned());
+        let unplaced = self
+            .base
+            .host()
+            .is_none()
+            .then(|| "it needs a base URL".to_owned());
         match self.mistake.clone().or(unplaced).or(taken) {
             Some(mistake) => Err(InvalidProvider::new(self.name, mistake)),
             None => Ok(self),

@@ -91,10 +91,8 @@ impl<'a> Route<'a> {
                 }
                 answers += 1;
                 let verdict = outcome.finding.verdict();
-                if let Some(affinity) = self
-                    .affinity
-                    .as_ref()
-                    .filter(|_| verdict == Verdict::Success)
+                if let Some(affinity) = &self.affinity
+                    && verdict == Verdict::Success
                 {
                     affinity.move_to(index);
                 }
@@ -204,8 +202,10 @@ impl<'a> Route<'a> {
         if !self.has_choice {
             return 0;
         }
-        let allowed =
-            (self.layer.max_providers).saturating_sub(self.providers_with(request, index));
+        let allowed = self
+            .layer
+            .max_providers
+            .saturating_sub(self.providers_with(request, index));
         let is_open = |other: &&usize| **other != index && !self.closed.contains(other);
         let others = allowed.min(self.order.iter().filter(is_open).count()) as u32;
         others.min(request.sends_left().saturating_sub(1))
@@ -272,9 +272,9 @@ fn stays_closed(request: &Outgoing, finding: &Finding) -> bool {
     match finding.verdict() {
         Verdict::Success => false,
         Verdict::Transient if finding.turned_away().is_some() => true,
-        Verdict::RateLimited | Verdict::Transient => {
-            (finding.wait()).is_some_and(|wait| after(clock::now(), wait) >= request.deadline())
-        }
+        Verdict::RateLimited | Verdict::Transient => finding
+            .wait()
+            .is_some_and(|wait| after(clock::now(), wait) >= request.deadline()),
         _ => true,
     }
 }

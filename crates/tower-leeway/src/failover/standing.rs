@@ -48,11 +48,10 @@ impl Standings {
         &self,
         request: &Outgoing,
     ) -> Result<Option<Permit<Standing>>, Refusal> {
-        let gate = self
-            .any
-            .load(Ordering::Relaxed)
-            .then(|| self.table.get(&Self::key(request)));
-        match gate.flatten() {
+        if !self.any.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+        match self.table.get(&Self::key(request)) {
             Some(gate) => gate.enter(request, ()).await.map(Some),
             None => Ok(None),
         }
@@ -129,9 +128,10 @@ impl Standing {
             .0
             .map_or(0, |block| block.strikes + u32::from(known.is_none()));
         let stated_end = stated_end.max(known.and_then(|block| block.stated_end));
-        let interval = match reason.may_pass() && stated_end.is_none() {
-            true => doubled(FIRST_PAUSE, strikes, MAX_PAUSE),
-            false => PROBE_INTERVAL,
+        let interval = if reason.may_pass() && stated_end.is_none() {
+            doubled(FIRST_PAUSE, strikes, MAX_PAUSE)
+        } else {
+            PROBE_INTERVAL
         };
         self.0 = Some(Block {
             reason,
@@ -179,11 +179,8 @@ impl Capacity for Standing {
     }
 
     fn release(&mut self, _: Instant, due: Option<Instant>) {
-        if let Some((block, due)) = self
-            .0
-            .as_mut()
-            .zip(due)
-            .filter(|(block, due)| block.since < *due)
+        if let (Some(block), Some(due)) = (&mut self.0, due)
+            && block.since < due
         {
             block.next_probe = due;
         }

@@ -65,7 +65,9 @@ pub(crate) fn hash_field(field: impl AsRef<[u8]>, hasher: &mut impl Hasher) {
 /// order of its headers.
 pub(crate) fn hash_account(head: &Parts, hasher: &mut impl Hasher) {
     hash_origin(&head.uri, hasher);
-    let mut credentials: smallvec::SmallVec<[_; 4]> = (head.headers.iter())
+    let mut credentials: smallvec::SmallVec<[_; 4]> = head
+        .headers
+        .iter()
         .filter(|(name, value)| is_credential(name, value))
         .map(|(name, value)| (name.as_str(), lasting_part(value.as_bytes())))
         .collect();
@@ -102,9 +104,10 @@ pub(crate) fn hash_account(head: &Parts, hasher: &mut impl Hasher) {
 
 /// An AWS signature differs for every request; only the key's id, before the first `/`, lasts.
 fn lasting_part(value: &[u8]) -> &[u8] {
-    match value.starts_with(b"AWS4-") {
-        true => value.split(|&byte| byte == b'/').next().unwrap_or(value),
-        false => value,
+    if value.starts_with(b"AWS4-") {
+        value.split(|&byte| byte == b'/').next().unwrap_or(value)
+    } else {
+        value
     }
 }
 

@@ -5,7 +5,7 @@
 //! calls go by [`Priority`](crate::Priority), and within a priority the runs take turns.
 //!
 //! A quota is kept for each origin, credential and named resource, and under
-//! [`Profile::Llm`](crate::Profile::Llm) for each model.
+//! [`Profile::Llm`] for each model.
 //!
 //! ```
 //! use tower::ServiceBuilder;

@@ -1,3 +1,5 @@
+//! A user's description of a provider's quota headers.
+
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};

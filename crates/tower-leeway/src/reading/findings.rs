@@ -1,3 +1,5 @@
+//! What is read from a response, as plain data.
+
 use std::time::Duration;
 
 use http::HeaderValue;

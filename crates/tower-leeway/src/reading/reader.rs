@@ -1,3 +1,5 @@
+//! Puts headers, body and rules together into one reading.
+
 use std::{fmt, sync::Arc, time::SystemTime};
 
 use http::{HeaderMap, StatusCode};

@@ -254,7 +254,8 @@ pub(super) fn implied_status(complaint: &Complaint<'_>) -> Option<u16> {
         row.map(|&(status, _)| status)
     };
     let says = |phrase: &str| complaint.openings().any(|opening| opening.contains(phrase));
-    (complaint.status)
+    complaint
+        .status
         .or_else(|| find(IMPLIED_STATUSES, &|code| complaint.has_code(code)))
         .or_else(|| find(IMPLIED_BY_WORDS, &says))
 }

@@ -110,9 +110,10 @@ impl Reset {
         }
         let Some(number) = decimal(text) else {
             let dated = text.contains(':');
-            return match dated {
-                true => instant(text).map(at),
-                false => Some(after(with_units(text)?, MILLISECOND, true)),
+            return if dated {
+                instant(text).map(at)
+            } else {
+                Some(after(with_units(text)?, MILLISECOND, true))
             };
         };
         // No quota lasts three years, and no clock reads 1973 or the year 5000.

@@ -87,14 +87,11 @@ impl ClassifiedRetryLayer {
         if !spare_sends || finding.turned_away().is_some() || finding.reading.forbids_retry {
             return None;
         }
+        let is_safe = || !finding.fate.may_have_acted() || request.repeat() != Repeat::Never;
         let is_failure = match finding.verdict() {
             Verdict::RateLimited if request.leg.impatient || request.fails_fast() => return None,
             Verdict::RateLimited => false,
-            Verdict::Transient
-                if !finding.fate.may_have_acted() || request.repeat() != Repeat::Never =>
-            {
-                true
-            }
+            Verdict::Transient if is_safe() => true,
             _ => return None,
         };
         let now = clock::now();
@@ -103,17 +100,15 @@ impl ClassifiedRetryLayer {
         }
         let backoff = doubled(self.first_backoff, sends - 1, self.max_backoff) / 2;
         let stated = finding.wait().filter(|_| !finding.reroutable);
-        let (earliest, limit) = (
-            after(now, stated.unwrap_or(backoff)),
-            request.wait_limit(now),
-        );
+        let earliest = after(now, stated.unwrap_or(backoff));
+        let limit = request.wait_limit(now);
         let is_free = !is_failure || finding.reroutable;
-        (earliest < limit && (is_free || self.allowance.withdraw())).then(|| {
-            let spread = backoff
-                .max(stated.unwrap_or_default() / 10)
-                .min((limit - earliest) / 2);
-            earliest + spread.mul_f64(fastrand::f64())
-        })
+        if earliest >= limit || !(is_free || self.allowance.withdraw()) {
+            return None;
+        }
+        let spread = backoff.max(stated.unwrap_or_default() / 10);
+        let spread = spread.min((limit - earliest) / 2);
+        Some(earliest + spread.mul_f64(fastrand::f64()))
     }
 }
 
@@ -137,11 +132,10 @@ impl Step for ClassifiedRetryLayer {
                 let outcome = next.send(request).await;
                 sends += 1;
                 let finding = &outcome.finding;
-                let worth_a_look = replayable && finding.verdict() != Verdict::Success;
-                let Some(at) = worth_a_look
-                    .then(|| self.next_send(request, finding, sends))
-                    .flatten()
-                else {
+                if !replayable || finding.verdict() == Verdict::Success {
+                    return outcome.or_earlier(earlier);
+                }
+                let Some(at) = self.next_send(request, finding, sends) else {
                     return outcome.or_earlier(earlier);
                 };
                 events::retrying(finding, sends, at.duration_since(clock::now()));

@@ -123,7 +123,9 @@ impl Budget {
     /// Reserves `wanted` in every account or in none, provided that each can still afford `needed`,
     /// the part of it that is not a guess.
     pub(crate) fn reserve(&self, needed: Spending, wanted: Spending) -> Result<(), Shortfall> {
-        let mut tallies: SmallVec<[_; 2]> = (self.accounts.iter())
+        let mut tallies: SmallVec<[_; 2]> = self
+            .accounts
+            .iter()
             .map(|account| (account, account.tally.lock()))
             .collect();
         let mut busy = None;

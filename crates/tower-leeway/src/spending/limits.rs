@@ -54,11 +54,21 @@ impl BudgetLimits {
     /// never can. Nothing fits a limit that is used up, since the true cost of a call is known only
     /// afterwards.
     pub(crate) fn most_used_before(&self, amount: Spending) -> [Option<u64>; 3] {
-        let (limits, amount) = (self.parts(), amount.parts());
-        std::array::from_fn(|part| match (part, limits[part], amount[part]) {
-            (0, _, 0) | (_, u64::MAX, _) => Some(u64::MAX),
-            (_, limit, amount) => limit.checked_sub(amount.max(1)),
-        })
+        let most = |limit: u64, amount: u64| match limit {
+            u64::MAX => Some(u64::MAX),
+            _ => limit.checked_sub(amount.max(1)),
+        };
+        let [calls, tokens, money] = self.parts();
+        [
+            // A call that is sent again has been counted already.
+            if amount.calls == 0 {
+                Some(u64::MAX)
+            } else {
+                most(calls, amount.calls)
+            },
+            most(tokens, amount.tokens),
+            most(money, amount.money.as_nanos()),
+        ]
     }
 
     fn allow(&self, used: Spending, amount: Spending) -> bool {
@@ -90,10 +100,8 @@ impl BudgetLimits {
                 ..Refusal::new(Reason::BudgetSpent)
             });
         }
-        Ok(match used == certain || self.allow(used, wanted) {
-            true => Fit::Now,
-            false => Fit::OnceSettled,
-        })
+        let fits = used == certain || self.allow(used, wanted);
+        Ok(if fits { Fit::Now } else { Fit::OnceSettled })
     }
 }
 

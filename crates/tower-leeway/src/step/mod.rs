@@ -4,17 +4,18 @@
 //! is [`Next`], to an [`Outcome`]. [`shell`] turns a step into a tower service, and [`wire`] turns
 //! the inner service into a `Next`. The ready-made stack chains six steps within one shell.
 
+mod declare;
 mod judge;
 mod outcome;
 mod outgoing;
 pub(crate) mod shell;
 mod wire;
 
+pub(crate) use declare::{inner_accessors, service};
 pub(crate) use judge::Timing;
 pub(crate) use outcome::{Answer, Finding, Outcome, Refusal, Reply};
 pub(crate) use outgoing::{Leg, Outgoing, Repeat};
 pub use shell::ResponseFuture;
-pub(crate) use shell::{inner_accessors, service};
 pub(crate) use wire::timed_out;
 
 pub(crate) trait Step: Send + Sync + 'static {

@@ -273,9 +273,10 @@ impl<'a> Scan<'a> {
     }
 
     fn text_or_media(&mut self, value: Json<'_>, place: Place<'_>) {
-        self.quarters += match is_media(place.key, value.word()) {
-            true => MEDIA_TOKENS * QUARTERS,
-            false => self.counter.quarters(value),
+        self.quarters += if is_media(place.key, value.word()) {
+            MEDIA_TOKENS * QUARTERS
+        } else {
+            self.counter.quarters(value)
         };
     }
 }

@@ -96,7 +96,7 @@ impl Evidence {
 
     /// The calls and the failures in the window.
     fn totals(&self) -> (u64, u64) {
-        (self.slices.iter()).fold((0, 0), |sum, slice| {
+        self.slices.iter().fold((0, 0), |sum, slice| {
             (sum.0 + slice.calls, sum.1 + slice.failures)
         })
     }

@@ -1,3 +1,5 @@
+//! A breaker's thresholds.
+
 use std::time::Duration;
 
 /// When a breaker opens, and for how long.

@@ -36,7 +36,9 @@ pub(super) fn heed(gate: &Arc<Gate<Breaker>>, request: &Outgoing) {
 
 impl Breaker {
     fn adopt(&mut self, now: Instant, until: Instant) {
-        let is_known = (self.last_opening_end).is_some_and(|end| until <= end + SAME_NOTICE);
+        let is_known = self
+            .last_opening_end
+            .is_some_and(|end| until <= end + SAME_NOTICE);
         if is_known || until <= now {
             return;
         }
