@@ -1,10 +1,13 @@
 //! What an error body says, whatever its shape.
 
-use std::{borrow::Cow, sync::LazyLock, time::Duration};
+use std::borrow::Cow;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use memchr::memmem::Finder;
 
-use super::{json::Json, values};
+use super::json::Json;
+use super::values;
 
 /// How much of an error is read, how deep, and how many codes and messages are kept.
 const MAX_BYTES: usize = 64 * 1024;
@@ -170,18 +173,17 @@ fn is_wrapped_failure(json: Json<'_>) -> bool {
 fn has_error_key(body: &[u8]) -> bool {
     const KEY: &[u8] = b"\"error";
     static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(KEY));
-    body.len() > KEY.len()
-        && FINDER.find_iter(body).any(|at| {
-            let rest = &body[at + KEY.len()..];
-            let value = (rest
-                .strip_prefix(b"\"")
-                .or_else(|| rest.strip_prefix(b"s\"")))
-            .and_then(|rest| rest.trim_ascii_start().strip_prefix(b":"));
-            matches!(
-                value.map(<[u8]>::trim_ascii_start),
-                Some([b'{' | b'[' | b'"', ..])
-            )
-        })
+    let holds_an_error = |at: usize| {
+        let ([b'"', rest @ ..] | [b's', b'"', rest @ ..]) = &body[at + KEY.len()..] else {
+            return false;
+        };
+        let value = rest
+            .trim_ascii_start()
+            .strip_prefix(b":")
+            .unwrap_or_default();
+        matches!(value.trim_ascii_start(), [b'{' | b'[' | b'"', ..])
+    };
+    body.len() > KEY.len() && FINDER.find_iter(body).any(holds_an_error)
 }
 
 fn is_failure(json: Json<'_>) -> bool {

@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use http::{HeaderMap, HeaderName};
 
-use super::{
-    QuotaReport, Refill, ResetFormat, Unit,
-    headers::texts,
-    quotas::quota_id,
-    values::{self, Clock, Reset},
-};
+use super::headers::texts;
+use super::quotas::quota_id;
+use super::values::{self, Clock, Reset};
+use super::{QuotaReport, Refill, ResetFormat, Unit};
 
 /// The headers in which a provider reports one quota.
 ///

@@ -1,17 +1,17 @@
 //! Follows an event stream as it passes, holding no more than one event.
 
-use std::{fmt, num::NonZeroUsize, time::SystemTime};
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::HeaderMap;
 use sse_core::{SseDecoder, SseEvent};
 
-use super::{
-    Reader, Reading,
-    json::Json,
-    transcript::{Step, Transcript},
-    values::Clock,
-};
+use super::json::Json;
+use super::transcript::{Step, Transcript};
+use super::values::Clock;
+use super::{Reader, Reading};
 use crate::tokens::Usage;
 
 /// A larger event is passed over as content.

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use http::HeaderValue;
 
-use super::{Refill, Unit, headers::text};
+use super::headers::text;
+use super::{Refill, Unit};
 
 /// Headers that share a prefix.
 #[derive(Debug)]

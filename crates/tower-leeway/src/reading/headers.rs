@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, header::CONTENT_TYPE};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
 use smallvec::SmallVec;
 
-use super::{
-    families::Line,
-    values::{self, Clock},
-};
+use super::families::Line;
+use super::values::{self, Clock};
 
 /// Quota headers past this many are ignored. The most that a provider sends is 18.
 const MAX_LINES: usize = 96;

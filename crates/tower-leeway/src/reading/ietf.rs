@@ -5,12 +5,10 @@ use std::time::Duration;
 use http::HeaderMap;
 use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
 
-use super::{
-    QuotaReport, Refill, Unit,
-    headers::texts,
-    quotas::{MAX_QUOTAS, add, items, quota_id},
-    values::{self, SECOND},
-};
+use super::headers::texts;
+use super::quotas::{MAX_QUOTAS, add, items, quota_id};
+use super::values::{self, SECOND};
+use super::{QuotaReport, Refill, Unit};
 
 /// The draft has no word for a quota that refills steadily, but allows a vendor's own parameters.
 const BUCKET: &str = "leeway-bucket";

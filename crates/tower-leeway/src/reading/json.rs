@@ -3,7 +3,9 @@
 //! The bodies read here are prefixes, or megabytes of which a few fields matter, so this finds
 //! where values lie and validates nothing. Decoding a string is left to `serde_json`.
 
-use std::{borrow::Cow, iter, ops::Range};
+use std::borrow::Cow;
+use std::iter;
+use std::ops::Range;
 
 use memchr::memchr2;
 

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use super::{
-    QuotaReport, Refill, ResetFormat, Unit,
-    families::{Field, Line},
-    values::{self, Clock, Reset},
-};
+use super::families::{Field, Line};
+use super::values::{self, Clock, Reset};
+use super::{QuotaReport, Refill, ResetFormat, Unit};
 
 /// Quotas past this many in one response are ignored. The most that a provider reports is 6.
 pub(super) const MAX_QUOTAS: usize = 16;

@@ -1,17 +1,16 @@
 //! Puts headers, body and rules together into one reading.
 
-use std::{fmt, sync::Arc, time::SystemTime};
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use http::{HeaderMap, StatusCode};
 
-use super::{
-    Dialect, EventScanner, QuotaReport, Reading, Verdict,
-    complaint::{self, Complaint},
-    headers::{self, Survey},
-    ietf, quotas,
-    rules::{self, Failure},
-    values::Clock,
-};
+use super::complaint::{self, Complaint};
+use super::headers::{self, Survey};
+use super::rules::{self, Failure};
+use super::values::Clock;
+use super::{Dialect, EventScanner, QuotaReport, Reading, Verdict, ietf, quotas};
 
 /// Reads responses: the built-in dialects and rules, after any that you add.
 ///
@@ -226,10 +225,8 @@ impl Reader {
         quotas: &[QuotaReport],
         clock: &Clock<'_>,
     ) -> Reading {
-        let status = match (
-            reply.status.as_u16(),
-            survey.grpc_status.and_then(rules::status_of_grpc),
-        ) {
+        let grpc_status = survey.grpc_status.and_then(rules::status_of_grpc);
+        let status = match (reply.status.as_u16(), grpc_status) {
             (status @ 400.., _) | (_, Some(status)) => Status::Stated(status),
             (200..300, None) if survey.is_event_stream && !reply.body.is_empty() => {
                 return self.judge_stream(reply.body, clock);

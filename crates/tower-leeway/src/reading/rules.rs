@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use http::HeaderMap;
 
-use self::{Sign::*, Wait::*};
-use super::{
-    Reading,
-    Verdict::{self, *},
-    complaint::Complaint,
-    values::Clock,
-};
+use self::Sign::*;
+use self::Wait::*;
+use super::Reading;
+use super::Verdict::{self, *};
+use super::complaint::Complaint;
+use super::values::Clock;
 
 /// The statuses that a rule applies to.
 type Statuses = fn(u16) -> bool;

@@ -2,7 +2,8 @@
 
 use memchr::memmem;
 
-use super::{complaint::reports_failure, json::Json};
+use super::complaint::reports_failure;
+use super::json::Json;
 use crate::tokens::{Tally, Usage};
 
 /// What one event means to the caller.

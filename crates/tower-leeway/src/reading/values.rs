@@ -1,12 +1,11 @@
 //! The numbers, durations and instants that every dialect is made of.
 
-use std::{
-    cell::OnceCell,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::cell::OnceCell;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, Datelike, NaiveDate, Weekday};
-use http::{HeaderMap, header::DATE};
+use http::HeaderMap;
+use http::header::DATE;
 
 pub(super) const SECOND: Duration = Duration::from_secs(1);
 pub(super) const MILLISECOND: Duration = Duration::from_millis(1);

@@ -4,10 +4,8 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::{
-    Counting, Estimate,
-    text::{Counter, QUARTERS},
-};
+use super::text::{Counter, QUARTERS};
+use super::{Counting, Estimate};
 use crate::reading::json::{Json, Kind, Lexer};
 
 /// Deeper values are sized by their bytes and not looked into.
@@ -40,10 +38,10 @@ impl RequestFacts {
     pub(crate) fn read_with(body: &[u8], counting: Counting) -> Self {
         let mut lexer = Lexer::new(body);
         let json = Json::new(body);
-        let Some(root) = (json.is_object() || json.is_array())
-            .then(|| lexer.next())
-            .flatten()
-        else {
+        if !json.is_object() && !json.is_array() {
+            return Self::of_other(body);
+        }
+        let Some(root) = lexer.next() else {
             return Self::of_other(body);
         };
         let mut scan = Scan {

@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use bytes::Bytes;
 use memchr::memchr3;
 
 use super::Usage;
@@ -84,7 +83,7 @@ impl Tally {
 /// The usage in a whole JSON reply.
 pub(crate) fn usage_in(json: &[u8]) -> Option<Usage> {
     let mut scanner = JsonUsage::default();
-    scanner.scan(json);
+    scanner.feed(json);
     scanner.finish()
 }
 
@@ -109,15 +108,11 @@ pub(crate) struct JsonUsage {
 }
 
 impl JsonUsage {
-    pub(crate) fn feed(&mut self, chunk: &Bytes) {
-        self.scan(chunk);
-    }
-
     pub(crate) fn finish(&self) -> Option<Usage> {
         self.found
     }
 
-    fn scan(&mut self, chunk: &[u8]) {
+    pub(crate) fn feed(&mut self, chunk: &[u8]) {
         self.root = self
             .root
             .or_else(|| chunk.trim_ascii_start().first().copied());

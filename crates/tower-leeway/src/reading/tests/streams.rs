@@ -1,6 +1,7 @@
 use bytes::Bytes;
 
-use super::{events::Progress, *};
+use super::events::Progress;
+use super::*;
 
 const ROLE: &str = r#"{"choices":[{"index":0,"delta":{"role":"assistant","content":"","refusal":null}}],"usage":null}"#;
 const WORD: &str =

@@ -1,4 +1,5 @@
-use super::{Verdict::*, *};
+use super::Verdict::*;
+use super::*;
 
 fn check(expected: Verdict, cases: &[(&str, &str)]) {
     for (head, body) in cases {
