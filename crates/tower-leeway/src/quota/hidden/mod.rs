@@ -240,9 +240,8 @@ impl Hidden {
             .filter(|run| run.paced_by.is_none() && self.may_be_window())?;
         let began = run.began?;
         let sample = began.until(now, ledger);
-        let least = self.refuted.map_or(0.0, |window| 0.99 * window.time);
         run.looks_like_window(sample)
-            .then(|| began.at + round_period_above(sample.time.max(least)) + GUARD)
+            .then(|| began.at + round_period_above(sample.time) + GUARD)
     }
 
     /// Notes the first call after a pause that ended at `due`, in the hope that it is admitted.
@@ -280,15 +279,6 @@ impl Hidden {
             // The call that ends the pause may have come late.
             let outlasted = round_period_above(run.shut_until - began.at);
             sample.time = nearest_round_period(sample.time).min(outlasted);
-            if let Some(window) = self.refuted.filter(|window| window.calls <= sample.calls) {
-                // It held as much as was thought, so it must have been longer.
-                let is_same = window.calls == sample.calls && window.time >= sample.time;
-                sample.time = if is_same {
-                    round_period_above(window.time)
-                } else {
-                    sample.time
-                };
-            }
         } else if !was_busy {
             // With so little demand the count is only a lower bound.
             let floor = run
