@@ -9,7 +9,8 @@ use super::entry::{Calls, Entry, Place};
 use super::ledger::CAPACITY;
 use crate::quota::Demand;
 
-/// A place lapses this long after one behind it has had its turn: its process has died or overslept.
+/// A place lapses a round, and at least this long, after one behind it has had its turn. Its process
+/// has died or overslept.
 const PATIENCE: Duration = Duration::from_millis(250);
 /// A process that has written nothing for this long, and is not in line, has left the fleet.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -19,6 +20,7 @@ struct Waiter {
     member: u64,
     rank: u8,
     calls: Calls,
+    joined: Instant,
     lapses: Option<Instant>,
 }
 
@@ -37,13 +39,15 @@ impl Line {
             return;
         }
         if let Some(index) = self.index_of(entry.member) {
-            let rank = self.waiters.remove(index).rank;
+            let Waiter { rank, joined, .. } = self.waiters.remove(index);
             if entry.right.overtakes {
                 for passed in self.waiters[..index]
                     .iter_mut()
                     .filter(|other| other.rank <= rank)
                 {
-                    passed.lapses.get_or_insert(now + PATIENCE);
+                    passed
+                        .lapses
+                        .get_or_insert(now + PATIENCE.max(now - joined));
                 }
             }
         }
@@ -55,6 +59,7 @@ impl Line {
                 member: entry.member,
                 rank,
                 calls,
+                joined: now,
                 lapses: None,
             });
         }

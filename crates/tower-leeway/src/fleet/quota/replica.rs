@@ -178,7 +178,7 @@ impl Replica {
 
     /// How long the fleet takes over so many calls, if it goes on as it has lately.
     pub(super) fn usual_time(&self, calls: usize) -> Option<Duration> {
-        let span = *self.latest.back()? - *self.latest.front()?;
+        let span = self.time - *self.latest.front()?;
         (self.latest.len() > 1).then(|| span.mul_f64(calls as f64 / (self.latest.len() - 1) as f64))
     }
 

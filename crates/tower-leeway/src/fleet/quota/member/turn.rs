@@ -132,7 +132,9 @@ impl Member {
         let least = if is_certain { wait } else { wait / 3 };
         let by_age = (now - self.replica.began).max(least);
         let by_pace = (self.replica.usual_time(calls)).filter(|usual| *usual < wait.mul_f64(0.8));
-        let trust = by_age.min(by_pace.unwrap_or(wait)).max(SHORTEST_SLEEP);
+        let trust = by_age
+            .min(by_pace.map_or(wait, |usual| usual.max(wait / 8)))
+            .max(SHORTEST_SLEEP);
         // A look just before the turn would gain too little.
         if trust > wait.mul_f64(0.8) {
             wait
