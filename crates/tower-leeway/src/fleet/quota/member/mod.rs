@@ -72,8 +72,7 @@ pub(crate) struct Member {
     wants_to_read: bool,
     turn: Option<Turn>,
     lost_turns: u8,
-    /// How long was waited for the turn that has just been lost.
-    lost_round: Option<Duration>,
+
     /// The calls for which there was room at the latest look, after those in line.
     room: u64,
     /// The same, at the time of the turn.
@@ -100,7 +99,7 @@ impl Member {
             wants_to_read: false,
             turn: None,
             lost_turns: 0,
-            lost_round: None,
+
             room: 1,
             room_in_turn: 0,
 

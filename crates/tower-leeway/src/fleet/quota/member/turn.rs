@@ -24,11 +24,11 @@ pub(super) struct Turn {
     pub(super) rank: u8,
     /// The provider is not known to lack room.
     pub(super) tentative: bool,
-    /// It comes before those of some who joined earlier.
+    /// It takes room that those ahead have not come for.
     pub(super) fills_a_gap: bool,
     /// The count of calls charged, while this process watches for room that nobody comes for.
     watches: Option<u64>,
-    joined: Instant,
+
     demand: Demand,
 }
 
@@ -39,9 +39,7 @@ impl Member {
         if asked.waiters > 0 && self.lease.first().is_none() {
             // The claim is handed back at once, and that entry takes a place for its calls.
             self.room = 0;
-            self.lost_round = previous
-                .filter(|_| asked.in_turn)
-                .map(|turn| now - turn.joined);
+
             return;
         }
         let kept = previous.filter(|_| asked.place == Place::Keep);
@@ -63,7 +61,7 @@ impl Member {
         let is_soon = at <= start + grace(&replica.quota);
         self.room_in_turn = forecast.room(&demand).saturating_add(1);
         self.room = if is_soon { self.room_in_turn } else { 0 };
-        let lost_round = self.lost_round.take();
+
         if wanted.is_none() {
             return;
         }
@@ -71,15 +69,9 @@ impl Member {
         let mut if_first = Forecast::new(&replica.quota, self.caps, start);
         let tentative = is_soon || if_first.is_only_cautious(&demand);
         if_first.send_all([demand].into_iter());
-        // When the fleet slows down, those in line lose their turns too, and the forecast counts
-        // them twice over. The gap that this leaves is one round from now.
-        let gap = (lost_round.map(|round| now + round))
-            .or(kept.filter(|turn| turn.fills_a_gap).map(|turn| turn.at))
-            .filter(|gap| (if_first.at..at).contains(gap));
         let was_watching = kept.is_some_and(|turn| turn.watches == Some(replica.charged));
         let is_vacant = was_watching && if_first.at == start;
-        let gap = if is_vacant { Some(now) } else { gap };
-        let at = gap.unwrap_or(if at == start { now } else { at });
+        let at = if is_vacant || at == start { now } else { at };
         let floor = if if_first.is_certain {
             if_first.at
         } else {
@@ -109,9 +101,9 @@ impl Member {
             wakes_at: at.min(look).min(if watches { watch } else { at }),
             rank,
             tentative,
-            fills_a_gap: gap.is_some(),
+            fills_a_gap: is_vacant,
             watches: watches.then_some(replica.charged),
-            joined: kept.map_or(now, |turn| turn.joined),
+
             demand,
         });
     }
