@@ -151,7 +151,10 @@ async fn count_round_trips() {
         let end = Instant::now() + Duration::from_secs(15);
         let mut callers = JoinSet::new();
         for fleet in &fleets {
-            let stack = LeewayLayer::new(Profile::Generic).fleet(fleet.clone());
+            // The cache makes round trips of its own.
+            let stack = LeewayLayer::new(Profile::Generic)
+                .cache(None)
+                .fleet(fleet.clone());
             for service in vec![stack.layer(provider.clone()); 10] {
                 callers.spawn(async move {
                     while Instant::now() < end {

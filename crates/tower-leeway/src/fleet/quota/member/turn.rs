@@ -11,6 +11,7 @@ use crate::quota::Demand;
 
 /// Any forecast is trusted for this long.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(250);
+/// A turn this much later than the pace explains waits for a quota that is spent.
 const LONG_WAIT: Duration = Duration::from_secs(30);
 /// How late a process may be for its turn, besides the round trip.
 const LATENESS: Duration = Duration::from_millis(2);
@@ -39,7 +40,6 @@ impl Member {
         if asked.waiters > 0 && self.lease.first().is_none() {
             // The claim is handed back at once, and that entry takes a place for its calls.
             self.room = 0;
-
             return;
         }
         let kept = previous.filter(|_| asked.place == Place::Keep);
@@ -78,32 +78,29 @@ impl Member {
             now
         };
         let look = floor.max(now + self.trust(at - now, ahead.len() + 1, is_certain, now));
-        // The latest to join is the only one who knows the present, so it sees that the next call goes.
-        let is_on_a_run = previous.is_some_and(|turn| turn.fills_a_gap && asked.in_turn);
-        let allowance = if is_on_a_run {
-            Duration::ZERO
-        } else {
-            (if_first.at - now) / 2
+        let is_on_a_run = asked.in_turn && previous.is_some_and(|turn| turn.fills_a_gap);
+        let lateness = match is_on_a_run {
+            true => Duration::ZERO,
+            false => SHORTEST_SLEEP.min((if_first.at - now) / 2),
         };
-        let watch = if_first.at + allowance.min(SHORTEST_SLEEP) + (now - asked.at) + LATENESS;
-        let watches = (kept.is_none() || was_watching)
-            && watch + LATENESS < at
-            && self.others_may_oversleep(at - now, now);
-        // Where the last of a quota is promised to others, see whether they take it.
+        let vacant_at = if_first.at + lateness + (now - asked.at) + LATENESS;
         let usual = replica.usual_time(ahead.len() + 1).unwrap_or_default();
-        let is_last = if_first.at == start && at > now + LONG_WAIT + 4 * usual;
-        let (watches, watch) = match is_last {
-            true => (true, watch + SHORTEST_SLEEP),
-            false => (watches, watch),
+        let watch = if if_first.at == start && at > now + LONG_WAIT + 4 * usual {
+            // The last of the quota is promised to others, who may not take it.
+            Some(vacant_at + SHORTEST_SLEEP)
+        } else {
+            // Only the latest to join knows the present, so it sees that the next call goes.
+            let is_latest = kept.is_none() || was_watching;
+            (is_latest && vacant_at + LATENESS < at && self.others_may_oversleep(at - now, now))
+                .then_some(vacant_at)
         };
         self.turn = Some(Turn {
             at,
-            wakes_at: at.min(look).min(if watches { watch } else { at }),
+            wakes_at: at.min(look).min(watch.unwrap_or(at)),
             rank,
             tentative,
             fills_a_gap: is_vacant,
-            watches: watches.then_some(replica.charged),
-
+            watches: watch.map(|_| replica.charged),
             demand,
         });
     }
