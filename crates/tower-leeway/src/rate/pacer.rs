@@ -89,7 +89,8 @@ impl Pacer {
             share.rouse();
         }
         if pass.loan == 0 {
-            if !share.is_alone() && matches!(end, End::Answered(_)) {
+            // A rejection may come while the process is rejoining, too late to be recalled.
+            if matches!(end, End::Answered(_)) && !(share.is_alone() && is_served) {
                 share.end(now, 0, &pass.demand, end);
             }
             return None;

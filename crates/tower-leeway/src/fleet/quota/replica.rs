@@ -205,13 +205,13 @@ impl Replica {
             Outcome::Answered(answer) => (answer.reading(written), answer.sent),
         };
         let is_unsent = matches!(end.outcome, Outcome::Unsent);
+        // An unclaimed call may have left before a pause began, so its success does not end one.
+        let is_news = end.call.is_none() && self.quota.pause(self.time).is_none();
         let ticket = match end.call.and_then(|call| self.open.remove(&(member, call))) {
             Some(Call::Charged(ticket)) => ticket,
             Some(Call::Doubted(demand)) if !is_unsent => self.charge(&demand),
             // Where the claim is too old to be known, so are the levels in the reply.
-            None if (reading.as_ref())
-                .is_some_and(|read| end.call.is_none() || is_alarming(read)) =>
-            {
+            None if (reading.as_ref()).is_some_and(|read| is_news || is_alarming(read)) => {
                 self.charge(&Demand::default())
             }
             _ => return,

@@ -194,6 +194,9 @@ impl Member {
     pub(crate) fn part(&mut self, now: Instant) -> Quota {
         self.give_up_lease(now);
         self.outbox.empty(now);
+        while self.outbox.due.is_some() {
+            self.outbox.empty(now);
+        }
         (self.asked, self.turn, self.view) = (None, None, None);
         self.replica.quota.detached()
     }

@@ -55,6 +55,21 @@ async fn a_pause_that_was_learned_alone_is_told_on_rejoining() {
     assert_eq!(provider.received(), 1);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_rejection_that_comes_while_rejoining_is_told() {
+    let (ledger, provider) = (MemoryLedger::new(ms(20)), Provider::silent());
+    let processes = Store::Memory(ledger.clone()).processes(2, &provider);
+    ledger.set_down(true);
+    call(&processes[0]).await;
+    ledger.set_down(false);
+    provider.enqueue(Reply::status(429).header("retry-after", 3000).after(ms(5)));
+    for process in &processes {
+        sleep(secs(1)).await;
+        assert_eq!(call(process).await.status(), 429);
+    }
+    assert_eq!(provider.received(), 2);
+}
+
 #[cfg(feature = "ceilings")]
 #[tokio::test(start_paused = true)]
 async fn alone_each_process_keeps_to_its_part_of_a_ceiling() {
