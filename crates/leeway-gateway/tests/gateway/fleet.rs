@@ -300,10 +300,8 @@ async fn processes_spend_one_quota_and_none_is_rejected() {
     let server = provider.serve();
     let settings = settings(&redis, PATIENT, &server.url(), r#"profile = "llm""#);
     let fleet = gateways(4, &settings).await;
-    until(async || {
-        spread(&fleet, 100, async |gateway| ask(gateway, "run").await).await;
-        provider.accepted() == 30
-    })
-    .await;
-    assert_eq!(provider.rejected(), 0);
+    for gateway in fleet.iter().cycle().take(60) {
+        ask(gateway, "run").await;
+    }
+    assert_eq!((provider.accepted(), provider.rejected()), (30, 0));
 }

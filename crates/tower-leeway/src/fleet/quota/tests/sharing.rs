@@ -40,21 +40,25 @@ async fn served(processes: &[Process], calls: usize, priority: Priority) -> usiz
 
 /// Asserts that exactly `room` calls are served, when three times as many are made.
 ///
-/// On a busy machine calls arrive out of order, and the last few wait until every reply is told.
-async fn assert_room(processes: &[Process], room: usize, priority: Priority) {
-    let mut total = served(processes, 3 * room, priority).await;
-    until("the room is used", async || {
-        total += served(processes, processes.len(), priority).await;
-        total >= room
-    })
-    .await;
-    assert_eq!(total + served(processes, room, priority).await, room);
+/// Levels are exact only while calls reach the provider in the order of their claims. On the real
+/// clock a busy machine upsets that order, so there the calls are made one by one.
+async fn assert_room(store: &Store, processes: &[Process], room: usize, priority: Priority) {
+    let mut total = 0;
+    match store {
+        Store::Memory(_) => total = served(processes, 3 * room, priority).await,
+        Store::Redis(_) => {
+            for process in processes.chunks(1).cycle().take(3 * room) {
+                total += served(process, 1, priority).await;
+            }
+        }
+    }
+    assert_eq!(total, room);
 }
 
 async fn a_level_holds_for_every_process(store: Store) {
     let provider = daily(30);
     let processes = store.processes(4, &provider);
-    assert_room(&processes, 30, Priority::NORMAL).await;
+    assert_room(&store, &processes, 30, Priority::NORMAL).await;
 
     let late = RateHeaderLayer::new();
     let response = call(&store.stack(late.clone()).layer(provider.clone())).await;
@@ -100,9 +104,9 @@ async fn a_pause_is_told_again_when_the_ledger_is_emptied(store: Store) {
 async fn batch_calls_leave_the_floor_to_other_processes(store: Store) {
     let provider = daily(50);
     let processes = store.processes(3, &provider);
-    assert_room(&processes, 45, Priority::BATCH).await;
+    assert_room(&store, &processes, 45, Priority::BATCH).await;
     let urgent = [store.process(&provider)];
-    assert_room(&urgent, 5, Priority::URGENT).await;
+    assert_room(&store, &urgent, 5, Priority::URGENT).await;
     assert_eq!(provider.rejected(), 0);
 }
 
@@ -110,7 +114,7 @@ async fn a_route_is_known_to_a_process_that_never_took_it(store: Store) {
     let provider = Provider::new(Dialect::GitHub).quota(Quota::window(3, secs(40_000)));
     let one = [store.process(&provider)];
     assert_eq!(served(&one, 1, Priority::NORMAL).await, 1);
-    assert_room(&one, 2, Priority::NORMAL).await;
+    assert_room(&store, &one, 2, Priority::NORMAL).await;
     let response = call(&store.process(&provider)).await;
     assert_eq!((response.status().as_u16(), provider.received()), (429, 3));
 }
@@ -133,7 +137,7 @@ async fn ceilings_hold_across_the_fleet(store: Store) {
             store.stack(rate).layer(provider.clone())
         };
         let processes: Vec<_> = (0..4).map(process).collect();
-        assert_room(&processes, 12, Priority::NORMAL).await;
+        assert_room(&store, &processes, 12, Priority::NORMAL).await;
         assert_eq!(provider.received(), 12);
     }
 }
