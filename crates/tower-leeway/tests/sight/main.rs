@@ -1,6 +1,10 @@
 //! What the layers show of themselves. These tests have a process of their own, for its subscriber.
 
+#[cfg(any(feature = "reqwest", feature = "tonic"))]
+mod clients;
 mod secrets;
+#[cfg(any(feature = "config", feature = "redis"))]
+mod settings;
 mod traces;
 
 use std::cell::RefCell;

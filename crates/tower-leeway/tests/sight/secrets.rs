@@ -1,5 +1,6 @@
 //! Secrets are planted wherever a request, a provider or a reply can hold one, and must show nowhere.
 
+use std::error::Error;
 use std::fmt::{Debug, Write};
 use std::io;
 
@@ -16,15 +17,22 @@ use tower_leeway::{
 
 use crate::{chat, network, start_logging, take_log};
 
-const SECRET: &str = "s3cr3t0f9a7c";
+pub(crate) const SECRET: &str = "s3cr3t0f9a7c";
 
 /// All the text that a user could be shown.
 #[derive(Default)]
-struct Shown(String);
+pub(crate) struct Shown(String);
 
 impl Shown {
-    fn add(&mut self, value: impl Debug) {
+    pub(crate) fn add(&mut self, value: impl Debug) {
         writeln!(self.0, "{value:?}").unwrap();
+    }
+
+    /// An error and each of its causes, in both forms.
+    pub(crate) fn error(&mut self, error: &(dyn Error + 'static)) {
+        for error in std::iter::successors(Some(error), |&error| error.source()) {
+            self.add((error.to_string(), error));
+        }
     }
 
     async fn call<S>(&mut self, service: &S, request: Request<Body>)
@@ -44,7 +52,7 @@ impl Shown {
         self.add(tool_result(outcome, "fallback").await);
     }
 
-    fn monitor(&mut self, monitor: &Monitor) {
+    pub(crate) fn monitor(&mut self, monitor: &Monitor) {
         let snapshot = monitor.snapshot();
         self.add((
             monitor,
@@ -57,7 +65,7 @@ impl Shown {
 
     /// `witnesses` prove that the secret had its chance to show.
     #[track_caller]
-    fn assert_clean(self, witnesses: &[&str]) {
+    pub(crate) fn assert_clean(self, witnesses: &[&str]) {
         let text = self.0 + &take_log();
         let as_bytes = format!("{:?}", SECRET.as_bytes());
         for form in [SECRET, as_bytes.trim_matches(['[', ']'])] {
@@ -206,7 +214,7 @@ fn a_provider_that_is_unusable_is_named_without_its_key() {
     ] {
         shown.add(&provider);
         let error = ProviderFailoverLayer::new([provider]).unwrap_err();
-        shown.add((error.to_string(), error));
+        shown.error(&error);
     }
     shown.assert_clean(&["InvalidProvider"]);
 }
@@ -263,6 +271,6 @@ async fn a_failed_search_shows_no_key() {
         .base_url("http://127.0.0.1:1");
     let client = SearchClient::new(search::stack([provider]).unwrap().layer(echoing()));
     let error = client.search(&Query::new("anything")).await.unwrap_err();
-    shown.add((error.to_string(), error));
+    shown.error(&error);
     shown.assert_clean(&["call failed"]);
 }
