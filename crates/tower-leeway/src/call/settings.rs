@@ -254,7 +254,8 @@ macro_rules! shared_setters {
             }
 
             /// Whether to answer a final error of the inner service with a 503 or 504 that carries the
-            /// advice and the attempts, as a proxy must. By default the error is returned as it is.
+            /// advice and the attempts, as a proxy must, and likewise a reply that broke off before
+            /// its content was passed on. By default either is returned as it is.
             pub fn answer_errors(mut self, answer: bool) -> Self {
                 self.settings.hooks_mut().answers_errors = answer;
                 self

@@ -247,16 +247,18 @@ fn depart<E>(
             .advise_with_cause(reason, finding.wait(), cause)
     });
     let answers_errors = || {
-        request
-            .settings
-            .hooks
-            .as_ref()
-            .is_some_and(|hooks| hooks.answers_errors)
+        let hooks = request.settings.hooks.as_ref();
+        arrival.is_outermost && hooks.is_some_and(|hooks| hooks.answers_errors)
     };
     let reason = advice.as_ref().map(Advice::reason);
     let mut response = match reply {
-        Reply::Response(response) => response,
-        Reply::Error(error) if !(arrival.is_outermost && answers_errors()) => {
+        // A server would hang up on a body that has broken off, and its client's SDK send again.
+        Reply::Response(response)
+            if !(advice.is_some() && response.body().is_broken() && answers_errors()) =>
+        {
+            response
+        }
+        Reply::Error(error) if !answers_errors() => {
             if let (Some(slot), Some(advice)) = (&request.options().error_advice, advice)
                 && arrival.is_outermost
             {
@@ -265,7 +267,7 @@ fn depart<E>(
             call.end(&finding, reason, None);
             return Err(error);
         }
-        Reply::Error(_) | Reply::Refused => {
+        Reply::Response(_) | Reply::Error(_) | Reply::Refused => {
             finding.source = Source::Local;
             advice
                 .as_ref()
