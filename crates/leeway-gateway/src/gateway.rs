@@ -56,11 +56,12 @@ impl Gateway {
         if let Some(page) = head.uri.path().strip_prefix("/_leeway/") {
             return self.own_page(&head.method, page);
         }
-        let route = self.routes.enter(&mut head)?;
+        let route = self.routes.find(&head)?;
         // The token is still there at this point, so that runs belong to its holder.
         proxy::prepare_request(&mut head)
             .map_err(|error| Rejection::bad_request(error.to_string()))?;
         self.access.remove_token(&mut head.headers);
+        route.enter(&mut head)?;
         let (body, _claim) = self.intake.read(body).await?;
         let mut response = route.send(Request::from_parts(head, body.into())).await;
         proxy::prepare_response(&mut response);

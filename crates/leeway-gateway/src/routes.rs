@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Once;
 
 use http::request::Parts;
-use http::{Request, Response, StatusCode, Uri};
+use http::{Request, Response, StatusCode};
 use tower::{Layer, ServiceExt};
 use tower_leeway::advice::{AdviceTexts, Reason};
 use tower_leeway::{Body, HttpClient, Leeway, Monitor, config, monitor};
@@ -46,16 +46,15 @@ impl Routes {
         Ok(Self(routes))
     }
 
-    /// The route for this request, whose path loses the part that chose it.
-    pub(crate) fn enter(&self, head: &mut Parts) -> Result<&Route, Rejection> {
-        let Some(route) = self.0.iter().find(|route| route.serves(head.uri.path())) else {
+    pub(crate) fn find(&self, head: &Parts) -> Result<&Route, Rejection> {
+        let Some(route) = self
+            .0
+            .iter()
+            .find(|route| route.settings.serves(head.uri.path()))
+        else {
             let message = "No route of this gateway serves that path.";
             return Err(Rejection::new(StatusCode::NOT_FOUND, "no_route", message));
         };
-        if !route.prefix().is_empty() {
-            head.uri = below(route.prefix(), &head.uri)
-                .ok_or_else(|| Rejection::bad_request("The request's path is invalid."))?;
-        }
         if route.settings.has_run_budget
             && head.headers.get("x-run-id").is_none_or(|id| id.is_empty())
         {
@@ -92,6 +91,13 @@ impl Routes {
 }
 
 impl Route {
+    /// Takes from the request's path the part that chose this route.
+    pub(crate) fn enter(&self, head: &mut Parts) -> Result<(), Rejection> {
+        head.uri = (self.settings.inner_uri(&head.uri))
+            .ok_or_else(|| Rejection::bad_request("The request's path is invalid."))?;
+        Ok(())
+    }
+
     pub(crate) async fn send(&self, request: Request<Body>) -> Response<Body> {
         // The stack answers errors itself, though its type allows them.
         let mut response = (self.service.clone().oneshot(request).await).unwrap_or_else(|_| {
@@ -99,23 +105,8 @@ impl Route {
                 .advise(Reason::ProviderDown, None)
                 .to_response()
         });
+        self.settings.relocate(&mut response);
         self.settings.secrets.conceal(&mut response).await;
         response
     }
-
-    fn prefix(&self) -> &str {
-        self.settings.path.trim_end_matches('/')
-    }
-
-    fn serves(&self, path: &str) -> bool {
-        path.strip_prefix(self.prefix())
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    }
-}
-
-fn below(prefix: &str, uri: &Uri) -> Option<Uri> {
-    let rest = uri.path_and_query()?.as_str().strip_prefix(prefix)?;
-    format!("/{}", rest.strip_prefix('/').unwrap_or(rest))
-        .try_into()
-        .ok()
 }

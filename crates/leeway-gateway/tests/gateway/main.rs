@@ -5,5 +5,6 @@ mod fleet;
 mod harness;
 mod limits;
 mod proxying;
+mod redirects;
 mod safety;
 mod sdks;

@@ -87,6 +87,23 @@ async fn a_cut_stream_does_not_look_whole() {
 }
 
 #[tokio::test]
+async fn a_write_whose_reply_breaks_off_is_answered_so_that_no_sdk_repeats_it() {
+    let cut = Reply::status(200)
+        .header("content-type", "application/json")
+        .chunk(NOW, "{")
+        .chunk(Duration::from_millis(200), " ")
+        .then_reset();
+    let provider = Provider::silent().always(cut);
+    let server = provider.serve();
+    let gateway = Gateway::start(&["--upstream", &server.url(), "--profile", "llm"], &[]).await;
+
+    let answer = gateway.send(gateway.post("/v1/batches"), "{}").await;
+    assert_eq!(answer.json()["error"]["code"], "outcome_unknown");
+    assert_eq!(answer.header("x-should-retry"), "false");
+    assert_eq!((answer.status, provider.received()), (504, 1));
+}
+
+#[tokio::test]
 async fn a_caller_that_leaves_cancels_its_call() {
     let provider = Provider::silent().always(Reply::hang());
     let server = provider.serve();
@@ -302,7 +319,8 @@ async fn the_longest_route_wins_and_only_at_a_slash() {
     for (path, sent) in [
         ("/a/b/c?q", "/long/c?q"),
         ("/a/bc", "/short/bc"),
-        ("/a?q", "/short/?q"),
+        ("/a?q", "/short?q"),
+        ("/a/?q", "/short/?q"),
     ] {
         assert_eq!(gateway.fetch(path).await.json()["uri"], sent);
     }

@@ -105,7 +105,7 @@ async fn nothing_in_a_request_sends_it_to_another_host() {
         );
     }
     provider.enqueue(Reply::status(307).header("location", format!("http://{other}/")));
-    let named = (gateway.get("/").header("host", other.to_string()))
+    let named = (gateway.get("/a").header("host", other.to_string()))
         .header("x-forwarded-host", other.to_string());
     assert_eq!(gateway.send(named, "").await.status, 307);
 
@@ -135,6 +135,28 @@ async fn a_provider_that_quotes_the_gateways_key_does_not_give_it_away() {
     let answer = gateway.fetch("/a").await;
     assert_eq!(answer.text(), "no /a?key=**********");
     assert_eq!(answer.header("x-asked-for"), "/a?key=**********");
+}
+
+#[tokio::test]
+async fn a_key_written_in_the_settings_is_not_given_away_by_an_error_inside_a_200() {
+    let quoting = |sent: &Received| {
+        let message = format!("{} {}", sent.uri, sent.credential().unwrap());
+        let error = serde_json::json!({ "message": message, "code": "invalid_api_key" });
+        Reply::ok().json(serde_json::json!({ "error": error }))
+    };
+    let server = Provider::silent().respond(quoting).serve();
+    let settings = format!(
+        "[[route]]\nprofile = 'llm'\n[[route.provider]]\nurl = '{}/?key=planted%2B'
+         headers.authorization = 'Bearer planted-too'",
+        server.url()
+    );
+    let gateway = Gateway::with_file(&settings, &[]).await;
+
+    let answer = gateway.send(gateway.post("/completions"), chat("")).await;
+    assert_eq!(
+        answer.json()["error"]["message"],
+        "/completions?key=********** ***********"
+    );
 }
 
 #[tokio::test]

@@ -23,6 +23,7 @@
 //! ```
 
 mod error;
+mod mount;
 mod provider;
 #[cfg(feature = "redis")]
 mod redis;

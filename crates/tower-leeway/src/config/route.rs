@@ -8,6 +8,7 @@ use http::uri::PathAndQuery;
 use serde::Deserialize;
 
 use super::InvalidConfig;
+use super::mount::Bases;
 use super::provider::ProviderConfig;
 use super::tables::{
     BreakerConfig, BudgetConfig, CacheConfig, CeilingConfig, PriceConfig, RetryConfig,
@@ -18,8 +19,8 @@ use crate::failover::Strategy;
 use crate::proxy::Secrets;
 use crate::stack::MAX_IN_FLIGHT;
 use crate::{
-    Budget, BudgetLayer, ConcurrencyLimitLayer, LeewayLayer, Profile, ProviderFailoverLayer,
-    RateHeaderLayer,
+    Budget, BudgetLayer, ConcurrencyLimitLayer, LeewayLayer, Profile, Provider,
+    ProviderFailoverLayer, RateHeaderLayer,
 };
 
 /// The settings of one stack: a `[[route]]` table. It can also be a field of your own settings.
@@ -76,10 +77,11 @@ pub struct Route {
     pub providers: Vec<String>,
     /// Whether each named run has a budget.
     pub has_run_budget: bool,
-    /// The keys that it took from the environment.
+    /// The keys that it holds.
     pub secrets: Secrets,
-    /// The stack. It takes requests whose URI is a path below the providers' base URLs.
+    /// The stack. It takes requests with an [`inner_uri`](Self::inner_uri).
     pub stack: LeewayLayer,
+    pub(super) bases: Bases,
 }
 
 impl RouteConfig {
@@ -114,10 +116,14 @@ impl RouteConfig {
         let texts = (self.advice.iter()).fold(AdviceTexts::new(), |texts, (reason, text)| {
             texts.set(*reason, text)
         });
+        let failover = self.failover(&providers, &env)?;
+        let bases = Bases::of(failover.providers());
+        let mut secrets = keys.take();
+        secrets.extend(failover.providers().flat_map(Provider::credentials));
         let stack = LeewayLayer::new(profile)
             .cache(self.cache.build()?)
             .retry(self.retry.build())
-            .failover(self.failover(&providers, &env)?)
+            .failover(failover)
             .budget(self.budget()?)
             .rate(self.rate(&providers))
             .concurrency(self.concurrency())
@@ -139,8 +145,9 @@ impl RouteConfig {
             profile,
             providers,
             has_run_budget,
-            secrets: Secrets::new(keys.take()),
+            secrets: Secrets::new(secrets),
             stack,
+            bases,
         })
     }
 

@@ -172,7 +172,7 @@ impl ProviderFailoverLayer {
             .for_each(|member| member.standings.reset(now));
     }
 
-    #[cfg(all(feature = "redis", feature = "cache"))]
+    #[cfg(any(feature = "config", all(feature = "redis", feature = "cache")))]
     pub(crate) fn providers(&self) -> impl Iterator<Item = &Provider> + Clone {
         self.members.iter().map(|member| &member.provider)
     }

@@ -28,7 +28,7 @@ use crate::{Preset, Price};
 #[derive(Clone)]
 #[must_use]
 pub struct Provider {
-    pub(super) name: Arc<str>,
+    pub(crate) name: Arc<str>,
     pub(crate) base: Uri,
     pub(super) headers: HeaderMap,
     /// Encoded `name=value` pairs.
@@ -39,7 +39,7 @@ pub struct Provider {
     pub(super) renamed: HashMap<String, String>,
     pub(super) weight: u32,
     pub(super) price: Option<Arc<Price>>,
-    pub(super) request_adapter: Option<Arc<dyn RequestAdapter>>,
+    pub(crate) request_adapter: Option<Arc<dyn RequestAdapter>>,
     pub(super) response_adapter: Option<Arc<dyn ResponseAdapter>>,
     pub(super) preset: Option<Preset>,
     endpoints: Option<Vec<String>>,
@@ -78,6 +78,26 @@ impl Provider {
         }
     }
 
+    /// The values in its headers and query that are marked or named as credentials.
+    #[cfg(feature = "config")]
+    pub(crate) fn credentials(&self) -> impl Iterator<Item = String> {
+        let in_headers = (self.headers.values().filter(|value| value.is_sensitive()))
+            // Without a scheme such as `Bearer`.
+            .filter_map(|value| value.to_str().ok()?.split(' ').next_back());
+        let in_query = (self.own_pairs().filter(|pair| is_secret_parameter(pair)))
+            .filter_map(|pair| Some(pair.split_once('=')?.1))
+            .flat_map(|key| {
+                let decoded = percent_encoding::percent_decode_str(key).decode_utf8_lossy();
+                [key.to_owned(), decoded.into_owned()]
+            });
+        in_headers.map(str::to_owned).chain(in_query)
+    }
+
+    /// The encoded pairs that it adds to every query.
+    pub(super) fn own_pairs(&self) -> impl Iterator<Item = &str> + Clone {
+        pairs(self.base.query()).chain(self.query.iter().map(String::as_str))
+    }
+
     /// A provider that has yet to get its base URL.
     pub(crate) fn unplaced(name: Arc<str>, preset: Option<Preset>) -> Self {
         Self {
@@ -114,6 +134,10 @@ impl Provider {
             .is_some_and(|authority| authority.as_str() != host_label(&base))
         {
             return self.mistaken("its base URL has a user name; give credentials as a header");
+        }
+        // The client would take an unreadable port for the scheme's usual one.
+        if base.port_u16().is_none() && base.host() != Some(host_label(&base)) {
+            return self.mistaken("its base URL has a port that is not a number up to 65535");
         }
         let usual_path = self.preset.map_or("", Preset::base_path);
         if !usual_path.is_empty() && base.path_and_query().is_none_or(|target| target == "/") {

@@ -12,8 +12,8 @@ use super::{Provider, Untranslatable};
 use crate::advice::Reason;
 use crate::endpoint;
 use crate::identity::{
-    Rerouted, Sender, escape, is_credential, is_doubtful_parameter, is_secret_parameter, name_of,
-    pairs, same_origin,
+    Rerouted, Sender, base_path, escape, is_credential, is_doubtful_parameter, is_secret_parameter,
+    name_of, pairs, same_origin,
 };
 use crate::step::{Outgoing, Refusal};
 
@@ -75,10 +75,6 @@ impl Target {
     pub(super) fn path<'a>(&self, request: &'a Outgoing) -> &'a str {
         &request.head.uri.path()[self.prefix..]
     }
-}
-
-fn base_path(base: &Uri) -> &str {
-    base.path().trim_end_matches('/')
 }
 
 /// The request as `members[index]` is to get it.
@@ -167,13 +163,11 @@ fn may_follow(
         || (!is_secret && (is_near || PORTABLE.contains(&name.as_str())))
 }
 
-fn own_pairs(provider: &Provider) -> impl Iterator<Item = &str> + Clone {
-    pairs(provider.base.query()).chain(provider.query.iter().map(String::as_str))
-}
-
 /// Whether the provider has its own value for the pair's name.
 fn sets(provider: &Provider, pair: &str) -> bool {
-    own_pairs(provider).any(|own| name_of(own) == name_of(pair))
+    provider
+        .own_pairs()
+        .any(|own| name_of(own) == name_of(pair))
 }
 
 /// Whether the query has a part that only `home` may see, and that the request cannot do without.
@@ -204,7 +198,7 @@ fn address(head: &mut Parts, provider: &Provider, path: &str, query: &str) -> Re
         ));
     }
     let callers = pairs(Some(query)).filter(|pair| !sets(provider, pair));
-    let query = join(callers.chain(own_pairs(provider)));
+    let query = join(callers.chain(provider.own_pairs()));
     let path = match (base_path(&provider.base), path) {
         ("", "") => "/".to_owned(),
         (base, path) => [base, path].concat(),

@@ -16,7 +16,7 @@ use http::request::Parts;
 pub(crate) use credentials::{is_credential, is_doubtful_parameter, is_secret_parameter};
 #[cfg(any(feature = "proxy", feature = "redis"))]
 pub(crate) use digest::Digest;
-pub(crate) use url::{escape, host_label, name_of, pairs, same_origin};
+pub(crate) use url::{base_path, escape, host_label, name_of, pairs, same_origin};
 
 /// The request extension that stands for credentials which a client adds beneath the layers.
 #[derive(Clone, Hash)]

@@ -17,6 +17,11 @@ pub(crate) fn host_label(uri: &Uri) -> &str {
     authority.rsplit('@').next().unwrap_or_default()
 }
 
+/// The path of a base URL, to which another can be appended.
+pub(crate) fn base_path(base: &Uri) -> &str {
+    base.path().trim_end_matches('/')
+}
+
 fn port(uri: &Uri) -> u16 {
     match (uri.port_u16(), uri.scheme_str()) {
         (Some(port), _) => port,

@@ -32,6 +32,7 @@ impl Secrets {
                 forms.extend([key.to_owned(), escape(key).to_string()]);
             }
         }
+        forms.sort_unstable();
         forms.dedup();
         Self(forms)
     }
@@ -42,7 +43,9 @@ impl Secrets {
         if self.0.is_empty() {
             return;
         }
-        let is_success = response.status().is_success();
+        // An error can come inside a 200.
+        let is_success = response.status().is_success()
+            && Report::of(response).and_then(Report::advice).is_none();
         for (name, value) in response.headers_mut() {
             if (!is_success || [LINK, LOCATION, CONTENT_LOCATION].contains(name))
                 && let Some(masked) = self.mask(value.as_bytes())
@@ -71,6 +74,9 @@ impl Secrets {
                     .map(|advice| advice.to_response())
                     .unwrap_or_default()
                     .into_parts();
+                if response.status().is_success() {
+                    *response.status_mut() = head.status;
+                }
                 response.headers_mut().remove(CONTENT_LENGTH);
                 response.headers_mut().extend(head.headers);
                 body

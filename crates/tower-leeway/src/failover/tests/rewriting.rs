@@ -208,6 +208,8 @@ fn a_mistake_names_the_provider_and_no_secret() {
     let mistaken = [
         Provider::new("x", "api.test/planted"),
         Provider::new("x", "http://me:planted@api.test"),
+        Provider::new("x", "http://api.test:80800"),
+        Provider::new("x", "http://api.test:planted"),
         provider("x").bearer("planted\nplanted"),
         provider("x").bearer(" "),
         provider("x").secret_header("planted key", "name"),
