@@ -27,6 +27,7 @@ pub(super) struct Slot {
     pub(super) claimed: Demand,
     pub(super) from: Instant,
     pub(super) until: Instant,
+    pub(super) is_spare: bool,
     /// The fleet is to hear of the reply at once.
     pub(super) reports: bool,
 }

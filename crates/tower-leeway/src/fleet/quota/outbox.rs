@@ -21,7 +21,7 @@ use crate::tokens::Usage;
 const SOON: Duration = Duration::from_millis(2);
 const SETTLEMENT_DELAY: Duration = Duration::from_secs(1);
 const EVENTUALLY: Duration = Duration::from_secs(30);
-/// A call that left within this time of its claim is taken to have left then.
+/// A spare call that left within this time of its claim is taken to have left then.
 const PUNCTUAL: Duration = Duration::from_millis(10);
 /// An entry carries this many ends, and the headers of this many successes.
 const MOST_ENDS: usize = 1024;
@@ -74,7 +74,8 @@ impl Outbox {
         self.last_loan = self.last_loan.checked_add(1).unwrap_or(1);
         let loan = Loan {
             call: slot.call,
-            late: (now > slot.from + PUNCTUAL).then_some(now),
+            // The model keeps the time of the claim, and only allows for spare calls being out of step.
+            late: (slot.is_spare && now > slot.from + PUNCTUAL).then_some(now),
             reports: slot.reports,
         };
         self.loans.insert(self.last_loan, loan);

@@ -123,6 +123,7 @@ impl Member {
                 ticket,
                 claimed,
                 from,
+                is_spare,
                 until: from.max(now) + if is_spare { SPARE_TIME } else { WAITER_TIME },
                 reports: (reports && index + 1 == granted.len().min(asked.waiters))
                     || (!is_spare && self.replica.quota.is_feeling_its_way()),
