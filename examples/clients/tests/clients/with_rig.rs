@@ -1,10 +1,10 @@
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use leeway_testkit::ClosedPort;
+use leeway_testkit::{ClosedPort, Quota};
 use rig_core::http_client::{HttpClientExt, MultipartForm};
 use rig_core::providers::openai::{OpenAI, OpenAIConfig};
 use rig_core::streaming::{Item, StreamEvent};
-use tower_leeway::{Budget, CallOptions};
+use tower_leeway::{Budget, CallOptions, Priority};
 
 use super::*;
 
@@ -100,6 +100,18 @@ async fn a_scopes_budget_counts_calls_and_streams() {
             .contains("Do not call it again in this run")
     );
     assert_eq!(server.received(), 1);
+}
+
+#[tokio::test]
+async fn a_scopes_priority_applies() {
+    let server = Simulated::openai().quota(Quota::per_minute(1)).serve();
+    let model = openai(llm(), &server.url()).chat("gpt-4o");
+    model.call("One").await.unwrap();
+    // Any other priority would wait for the quota, and then succeed.
+    let spare_only = CallOptions::new().priority(Priority::SPECULATIVE);
+    let patient = spare_only.max_wait(Duration::from_secs(600));
+    let error = patient.scope(model.call("Two")).await.unwrap_err();
+    assert!(error.to_string().contains("rate limited"), "{error}");
 }
 
 #[tokio::test]
