@@ -10,7 +10,7 @@ use leeway_bench::simulation::{Case, Contender, Score, Summary, chart, play};
 #[derive(Parser)]
 struct Args {
     /// The seed of the first case.
-    #[arg(long, default_value_t = 10_000)]
+    #[arg(long, default_value_t = 20_000)]
     seed: u64,
     /// How many seeds to draw cases from.
     #[arg(long, default_value_t = 400)]

@@ -67,6 +67,7 @@ impl<'a> Route<'a> {
         let mut failure: Option<Outcome<N::Error>> = None;
         let mut won: Option<(usize, Grant)> = None;
         let mut answers = 0;
+        self.spare_the_last_send(request);
         for _ in 0..MAX_ROUNDS {
             let mut round = Round::default();
             let mut order = self.order.clone();
@@ -128,6 +129,34 @@ impl<'a> Route<'a> {
             }
         }
         Outcome::from(Refusal::new(Reason::Overloaded)).or_earlier(failure)
+    }
+
+    /// A provider that keeps failing has room when the others have none, and would get every send.
+    fn spare_the_last_send(&mut self, request: &Outgoing) {
+        if !self.has_choice || request.sends_left() != 1 || request.repeat() != Repeat::Anywhere {
+            return;
+        }
+        let record = request.call.record();
+        let keeps_failing = |index: &usize| {
+            let name = Some(self.name(*index));
+            let sent = record
+                .attempts
+                .iter()
+                .filter(|attempt| attempt.was_sent() && attempt.provider() == name);
+            sent.filter(|attempt| attempt.verdict == Verdict::Transient)
+                .count()
+                >= 2
+        };
+        let others: Order = self
+            .order
+            .iter()
+            .copied()
+            .filter(|index| !keeps_failing(index))
+            .collect();
+        drop(record);
+        if others.iter().any(|index| self.may_use(request, *index)) {
+            self.order = others;
+        }
     }
 
     pub(super) fn name(&self, index: usize) -> &str {

@@ -228,7 +228,12 @@ impl RateHeaderLayer {
             repeat,
             scouts_from: rejections.checked_sub(2).map(|rests| {
                 let now = Instant::now();
-                let (rest, share) = PROBING_RESTS[rests.min(PROBING_RESTS.len() - 1)];
+                let last = PROBING_RESTS.len() - 1;
+                let (rest, share) = PROBING_RESTS[if request.sends_left() == 1 {
+                    last
+                } else {
+                    rests.min(last)
+                }];
                 now + rest.min((request.wait_limit(now) - now).mul_f64(share))
             }),
         }

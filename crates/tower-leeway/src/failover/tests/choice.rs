@@ -135,3 +135,14 @@ async fn conversations_are_spread_but_each_stays_put_until_its_provider_is_limit
             .all(|(before, after)| before == 'a' || after == 'b')
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_send_waits_for_a_full_provider_rather_than_go_to_a_failing_one() {
+    let full = Upstream::openai().quota(Quota::bucket(1, secs(40)));
+    let failing = Upstream::openai().always(500);
+    let client = stacked(&failover(2), &[&full, &failing]);
+    for _ in 0..2 {
+        assert_eq!(client.send(ask()).await.status(), 200);
+    }
+    assert_eq!(failing.received(), 4);
+}

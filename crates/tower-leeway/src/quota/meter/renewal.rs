@@ -68,17 +68,16 @@ impl Meter {
         let level = range.nearest(predicted);
         let correction = level - predicted;
         self.blame_others(&stretch, turn, range, -correction);
-        if turn == Turn::Same {
-            let (elapsed, refill) = (0.0, 0.0);
-            self.learn(
-                seen,
-                Span {
-                    elapsed,
-                    refill,
-                    ..span
-                },
-                correction,
-            );
+        let span = Span {
+            elapsed: 0.0,
+            refill: 0.0,
+            ..span
+        };
+        match turn {
+            Turn::Same if predicted == if_same => self.learn(seen, span, correction),
+            Turn::Same => self.tariff.observe(span, correction),
+            // By now, what caused the margin is known as the others' share.
+            _ => (self.margin, self.shortfall) = (self.margin / 2.0, 0.0),
         }
         (level, turn)
     }
@@ -115,7 +114,9 @@ impl Meter {
         self.window.observe(seen, renewed, began);
 
         let ours = self.cost(ledger.since(self.window.start() - 1e-6) - unread);
-        let ran_out_early = seen.short && ours > 0.0 && (turn != Turn::Same || previous == at);
+        let is_young = at - self.window.start() < self.window.period() / 2.0;
+        let ran_out_early =
+            seen.short && ours > 0.0 && (is_young || turn != Turn::Same || previous == at);
         if ran_out_early && self.window.has_renewed() {
             self.foreign = self.foreign.max(self.limit - range.most - ours);
         }

@@ -32,7 +32,7 @@ pub(super) struct Window {
     guessed: bool,
     /// A reset in seconds from now is cut down, not rounded up.
     rounds_down: bool,
-    renewed_before: bool,
+    renewed_at: Seconds,
     distrust: u8,
     /// The renewals in a row that came within the guessed period.
     proofs: u32,
@@ -55,7 +55,7 @@ impl Window {
             shortest_stamp_gap: f64::INFINITY,
             guessed: true,
             rounds_down: false,
-            renewed_before: false,
+            renewed_at: f64::NEG_INFINITY,
             distrust: 1,
             proofs: 0,
             proofs_before_trial: 4,
@@ -68,7 +68,7 @@ impl Window {
     }
 
     pub(super) fn began_after(&self, time: Seconds) -> bool {
-        self.renewed_before && self.start > time
+        self.has_renewed() && self.start > time
     }
 
     /// Whether its length is stated but not its end, so that it need have no edge at all.
@@ -81,7 +81,7 @@ impl Window {
     }
 
     pub(super) fn has_renewed(&self) -> bool {
-        self.renewed_before
+        self.renewed_at.is_finite()
     }
 
     pub(super) fn is_guessed(&self) -> bool {
@@ -132,12 +132,17 @@ impl Window {
         let sent = seen.ticket.sent;
         let overdue = self.end.is_finite() && sent >= self.opens_at();
         if renewed {
-            self.renewed_before = true;
+            self.renewed_at = sent;
             self.distrust = self.distrust.saturating_sub(1);
         }
         if seen.short && overdue {
             if self.distrust == 0 {
                 self.guard = (2.0 * self.guard).min(MOST_GUARD * self.period);
+                // What looked like old calls sliding out may have been a new window with less in it.
+                if !renewed && sent - self.renewed_at < self.period / 2.0 && seen.window().is_none()
+                {
+                    self.start = self.start.max(self.renewed_at);
+                }
             }
             self.distrust = self.distrust.max(RENEWALS_TO_REGAIN_TRUST);
             if !renewed {
@@ -207,7 +212,7 @@ impl Window {
 
         match seen.window() {
             // It may be a bucket, and waiting for a whole period would never show that.
-            Some(window) if !self.renewed_before && seen.report.refill == Refill::Unknown => {
+            Some(window) if !self.has_renewed() && seen.report.refill == Refill::Unknown => {
                 self.period = self.period.max(3.0 * age).min(window);
             }
             Some(window) => self.period = window,
