@@ -93,9 +93,10 @@ impl Service<HttpRequestFactory> for OpenAiService {
             let (caller, request) = Caller::of(request)?;
             let response = sdk::send(&client, request).await;
             let response = response.map_err(|error| OpenAIError::Boxed(error.into()))?;
-            match response.status().is_success() {
-                true => Ok(caller.answer(response)?),
-                false => Err(api_error(response).await),
+            if response.status().is_success() {
+                Ok(caller.answer(response)?)
+            } else {
+                Err(api_error(response).await)
             }
         })
     }

@@ -16,6 +16,9 @@ pub(super) fn add_options(extensions: &mut Extensions, defaults: &CallOptions) {
 /// Makes a client's timeout for one request the deadline of the whole call, unless that is sooner.
 pub(super) fn limit_time(extensions: &mut Extensions, timeout: Duration) {
     let own = extensions.remove::<CallOptions>().unwrap_or_default();
-    let chosen = (own.limits.deadline).or_else(|| CallOptions::scoped()?.limits.deadline);
+    let chosen = own
+        .limits
+        .deadline
+        .or_else(|| CallOptions::scoped()?.limits.deadline);
     extensions.insert(own.deadline(chosen.map_or(timeout, |chosen| chosen.min(timeout))));
 }

@@ -88,9 +88,10 @@ fn line_at(text: &str, offset: usize) -> usize {
 }
 
 fn join(table: &str, key: &str) -> String {
-    match table.is_empty() || key.is_empty() {
-        true => [table, key].concat(),
-        false => format!("{table}.{key}"),
+    if table.is_empty() || key.is_empty() {
+        [table, key].concat()
+    } else {
+        format!("{table}.{key}")
     }
 }
 

@@ -45,7 +45,10 @@ impl ProviderConfig {
 
     /// The name of a provider that was given none.
     pub(super) fn natural_name(&self) -> String {
-        let known = (self.preset.map(Preset::name)).or(self.engine.map(Engine::name));
+        let known = self
+            .preset
+            .map(Preset::name)
+            .or(self.engine.map(Engine::name));
         let url = self
             .url
             .as_ref()

@@ -34,7 +34,9 @@ impl RedisConfig {
             (None, Some(name)) => variable("redis.url_env", &name.0, env)?,
             _ => return Err(InvalidConfig::new("redis", "give one of url and url_env")),
         };
-        let password = (self.password_env.as_ref())
+        let password = self
+            .password_env
+            .as_ref()
             .map(|name| variable("redis.password_env", &name.0, env))
             .transpose()?;
         let identity = match (
@@ -50,7 +52,8 @@ impl RedisConfig {
                 ));
             }
         };
-        (self.nodes.iter())
+        self.nodes
+            .iter()
             .fold(Fleet::builder(&url), |fleet, node| fleet.node(&node.0))
             .maybe(password, FleetBuilder::password)
             .maybe(self.namespace.as_ref(), FleetBuilder::namespace)

@@ -113,9 +113,12 @@ impl RouteConfig {
         let (profile, providers) = (self.profile()?, self.provider_names()?);
         let keys = RefCell::new(Vec::new());
         let env = |name: &str| env(name).inspect(|key| keys.borrow_mut().push(key.clone()));
-        let texts = (self.advice.iter()).fold(AdviceTexts::new(), |texts, (reason, text)| {
-            texts.set(*reason, text)
-        });
+        let texts = self
+            .advice
+            .iter()
+            .fold(AdviceTexts::new(), |texts, (reason, text)| {
+                texts.set(*reason, text)
+            });
         let failover = self.failover(&providers, &env)?;
         let bases = Bases::of(failover.providers());
         let mut secrets = keys.take();
@@ -274,7 +277,11 @@ impl RouteConfig {
                 "a route needs at least one [[route.provider]]",
             ));
         }
-        let providers = (self.providers.iter().zip(names).enumerate())
+        let providers = self
+            .providers
+            .iter()
+            .zip(names)
+            .enumerate()
             .map(|(index, (provider, name))| {
                 let built = provider.build(name, env);
                 built.map_err(|error| error.within(format_args!("provider[{index}]")))
@@ -343,7 +350,9 @@ impl RouteConfig {
                 rate.token_ceiling_for(name, own.build())
             })
         };
-        (self.providers.iter().zip(names))
+        self.providers
+            .iter()
+            .zip(names)
             .fold(RateHeaderLayer::new(), with_its_own)
             .maybe(
                 self.request_ceiling.map(CeilingConfig::build),

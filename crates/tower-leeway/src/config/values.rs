@@ -44,9 +44,10 @@ pub(super) struct Time<const MAY_BE_ZERO: bool = false>(pub(super) Duration);
 
 impl<'de, const MAY_BE_ZERO: bool> Deserialize<'de> for Time<MAY_BE_ZERO> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let expected = match MAY_BE_ZERO {
-            true => r#"a time such as "500ms", "30s" or "5m", of up to a year"#,
-            false => r#"a time such as "500ms", "30s" or "5m", above zero and up to a year"#,
+        let expected = if MAY_BE_ZERO {
+            r#"a time such as "500ms", "30s" or "5m", of up to a year"#
+        } else {
+            r#"a time such as "500ms", "30s" or "5m", above zero and up to a year"#
         };
         parse(deserializer, expected, |text| {
             let time = humantime::parse_duration(text).ok()?;
@@ -102,7 +103,9 @@ pub(super) fn variable(
     value.filter(|value| !value.is_empty()).ok_or_else(|| {
         // Anything else may be the secret itself.
         let is_plainly_a_name = name.contains('_')
-            && (name.bytes()).all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+            && name
+                .bytes()
+                .all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
         let message = match is_plainly_a_name {
             true => format!("the environment variable {name} is not set, or is empty"),
             false => "no environment variable of this name is set; give the variable's name here, \

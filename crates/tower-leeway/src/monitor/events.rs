@@ -100,9 +100,10 @@ pub(super) fn not_served(request: &Outgoing, ending: &Ending<'_>, reason: Reason
         };
     }
     // A 404 is an answer like any other, and speculative calls are meant to be refused.
-    let expected = match refused {
-        true => request.priority() == Priority::SPECULATIVE,
-        false => reason == Reason::BadRequest,
+    let expected = if refused {
+        request.priority() == Priority::SPECULATIVE
+    } else {
+        reason == Reason::BadRequest
     };
     if expected {
         emit!(Level::DEBUG);

@@ -83,7 +83,8 @@ fn with_system_role(messages: &RawValue) -> Option<Box<RawValue>> {
     memmem::find(messages.get().as_bytes(), DEVELOPER.as_bytes())?;
     let system = to_raw_value("system").ok()?;
     let mut messages: Vec<Object<'_>> = serde_json::from_str(messages.get()).ok()?;
-    (messages.iter_mut())
+    messages
+        .iter_mut()
         .filter_map(|message| message.get_mut("role"))
         .filter(|role| role.get() == DEVELOPER)
         .for_each(|role| *role = &system);

@@ -102,9 +102,10 @@ impl Account {
     }
 
     pub(super) fn gate_for(&self, path: &str) -> SharedGate {
-        match self.has_resources.load(Ordering::Acquire) {
-            true => self.routes.read().gate_for(path).clone(),
-            false => self.first.clone(),
+        if self.has_resources.load(Ordering::Acquire) {
+            self.routes.read().gate_for(path).clone()
+        } else {
+            self.first.clone()
         }
     }
 
@@ -124,9 +125,10 @@ impl Account {
             return None;
         }
         let routes = self.routes.read();
-        let found = match admitted {
-            true => &routes.resource_of(path)?.1,
-            false => routes.gate_for(path),
+        let found = if admitted {
+            &routes.resource_of(path)?.1
+        } else {
+            routes.gate_for(path)
         };
         (!Arc::ptr_eq(found, tried)).then(|| found.clone())
     }
@@ -290,7 +292,8 @@ impl Common {
                 #[cfg(feature = "ceilings")]
                 self.ceilings.clone(),
                 #[cfg(feature = "redis")]
-                (self.sharing.as_ref())
+                self.sharing
+                    .as_ref()
                     .map(|sharing| sharing.join(resource, self.terms, gate.clone())),
             );
             Gate::new(pacer, self.terms.max_queue)

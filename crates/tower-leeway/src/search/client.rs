@@ -55,7 +55,11 @@ where
         request
             .extensions_mut()
             .insert(CallOptions::new().repeatable(true));
-        let response = (self.stack.clone().oneshot(request).await)
+        let response = self
+            .stack
+            .clone()
+            .oneshot(request)
+            .await
             .map_err(|error| SearchError::unserved(None, error.into()))?;
         let (mut head, body) = response.into_parts();
         let report = head.extensions.remove::<Report>();

@@ -184,7 +184,9 @@ impl CallerQuotaLayer {
 
     fn refuse(&self, refusal: &Refusal) -> Response<Body> {
         events::caller_refused(refusal);
-        let advice = (self.advice).advise_with_cause(refusal.reason, refusal.wait, refusal.cause);
+        let advice = self
+            .advice
+            .advise_with_cause(refusal.reason, refusal.wait, refusal.cause);
         advice.to_response()
     }
 }

@@ -168,7 +168,8 @@ impl DedupeCacheLayer {
                 age,
                 left,
             } => {
-                (self.store).put(lead.key, snapshot.clone(), age, age.saturating_add(left));
+                self.store
+                    .put(lead.key, snapshot.clone(), age, age.saturating_add(left));
                 return snapshot.cached(age);
             }
             Found::Landed(Landing::Reply(snapshot)) => {

@@ -97,7 +97,7 @@ impl Head {
     /// `None` for a refusal by a layer, which says nothing of another process.
     fn of(outcome: &Outcome<()>) -> Option<Self> {
         let (response, finding) = (outcome.response()?, &outcome.finding);
-        let headers = (response.headers().iter()).map(|(name, value)| {
+        let headers = response.headers().iter().map(|(name, value)| {
             (
                 name.to_string(),
                 value.as_bytes().into(),

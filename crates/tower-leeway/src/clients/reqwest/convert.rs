@@ -121,9 +121,10 @@ pub(crate) fn incoming(from: Url, response: reqwest::Response) -> Response<Body>
 
 /// Makes a stalled body answer to [`reqwest::Error::is_timeout`].
 fn as_reqwest_knows_it(error: BoxError) -> BoxError {
-    match error.downcast_ref().is_some_and(BodyError::is_timeout) {
-        true => io::Error::new(ErrorKind::TimedOut, error).into(),
-        false => error,
+    if error.downcast_ref().is_some_and(BodyError::is_timeout) {
+        io::Error::new(ErrorKind::TimedOut, error).into()
+    } else {
+        error
     }
 }
 

@@ -24,9 +24,10 @@ const NEEDS_PROXY: &str = "The client has a proxy, and failing over would go aro
 pub fn same_origin_redirects() -> Policy {
     Policy::custom(|attempt| {
         let first = attempt.previous().first();
-        match first.is_some_and(|first| first.origin() == attempt.url().origin()) {
-            true => Policy::default().redirect(attempt),
-            false => attempt.stop(),
+        if first.is_some_and(|first| first.origin() == attempt.url().origin()) {
+            Policy::default().redirect(attempt)
+        } else {
+            attempt.stop()
         }
     })
 }
@@ -89,13 +90,15 @@ impl ReqwestTransport {
             Some(fallback) => Some(Fallback::new(fallback)?),
             None => (!settings.contains("proxies: ")).then(Fallback::default),
         };
-        let sender = match settings.contains("cookie_store: ") {
-            true => Sender::Unknown(Sender::next_id()),
-            false => Sender::Client(Sender::next_id()),
+        let sender = if settings.contains("cookie_store: ") {
+            Sender::Unknown(Sender::next_id())
+        } else {
+            Sender::Client(Sender::next_id())
         };
-        let home = match settings.contains("redirect_policy: Policy(None)") {
-            true => builder.build()?,
-            false => build(builder)?,
+        let home = if settings.contains("redirect_policy: Policy(None)") {
+            builder.build()?
+        } else {
+            build(builder)?
         };
         Ok((Self { home, fallback }, sender))
     }

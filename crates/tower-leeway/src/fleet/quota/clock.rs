@@ -31,9 +31,10 @@ impl Clock {
 
     pub(super) fn local(&self, server: Micros) -> Instant {
         let span = Duration::from_micros(server.abs_diff(self.server));
-        match server >= self.server {
-            true => after(self.local, span),
-            false => self.local.checked_sub(span).unwrap_or(self.local),
+        if server >= self.server {
+            after(self.local, span)
+        } else {
+            self.local.checked_sub(span).unwrap_or(self.local)
         }
     }
 

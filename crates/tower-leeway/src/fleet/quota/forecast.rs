@@ -22,9 +22,10 @@ const HORIZON: Duration = Duration::from_secs(3600);
 const MOST_COUNTED: u64 = 256;
 
 pub(super) fn grace(quota: &Quota) -> Duration {
-    match quota.is_feeling_its_way() {
-        true => CAUTIOUS_GRACE,
-        false => GRACE,
+    if quota.is_feeling_its_way() {
+        CAUTIOUS_GRACE
+    } else {
+        GRACE
     }
 }
 

@@ -80,9 +80,10 @@ impl Lease {
 
     fn remove(&mut self, tokens: u64) -> Option<Slot> {
         let slot = self.slots.pop_front();
-        self.tokens = match self.slots.is_empty() {
-            true => 0,
-            false => self.tokens.saturating_sub(tokens),
+        self.tokens = if self.slots.is_empty() {
+            0
+        } else {
+            self.tokens.saturating_sub(tokens)
         };
         slot
     }

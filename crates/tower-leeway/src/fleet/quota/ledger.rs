@@ -69,7 +69,9 @@ impl Ledger {
             Self::Redis(fleet) => fleet,
             Self::Memory(memory) => return memory.exchange(book, ask).await,
         };
-        let suffix = (book.resource).map_or_else(String::new, |resource| format!(":{resource}"));
+        let suffix = book
+            .resource
+            .map_or_else(String::new, |resource| format!(":{resource}"));
         let kinds = [
             format!("head{suffix}"),
             format!("journal{suffix}"),

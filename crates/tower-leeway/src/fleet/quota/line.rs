@@ -71,7 +71,8 @@ impl Line {
     }
 
     fn drop_lapsed(&mut self, now: Instant) {
-        (self.waiters).retain(|waiter| waiter.lapses.is_none_or(|lapses| lapses > now));
+        self.waiters
+            .retain(|waiter| waiter.lapses.is_none_or(|lapses| lapses > now));
     }
 
     /// How many processes are using the quota.
@@ -101,6 +102,8 @@ impl Line {
     }
 
     fn index_of(&self, member: u64) -> Option<usize> {
-        (self.waiters.iter()).position(|waiter| waiter.member == member)
+        self.waiters
+            .iter()
+            .position(|waiter| waiter.member == member)
     }
 }

@@ -97,7 +97,9 @@ impl State {
                 entries: VecDeque::new(),
             }
         });
-        let unread = (cursor.length.checked_sub(ask.cursor.length))
+        let unread = cursor
+            .length
+            .checked_sub(ask.cursor.length)
             .filter(|_| ask.cursor.epoch == cursor.epoch)
             .map_or(entries.len(), |unread| entries.len().min(unread as usize));
         let mut news: Vec<_> = entries.range(entries.len() - unread..).cloned().collect();

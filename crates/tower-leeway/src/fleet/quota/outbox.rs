@@ -140,7 +140,8 @@ impl Outbox {
 
     pub(super) fn tell_usage(&mut self, demand: &Demand, usage: Usage) {
         if self.usages.len() < MOST_USAGES {
-            (self.usages).push((Calls::of(demand, 1), usage.input, usage.output));
+            self.usages
+                .push((Calls::of(demand, 1), usage.input, usage.output));
         }
     }
 

@@ -99,7 +99,8 @@ impl Replica {
         }
         self.spares.end(entry);
         for (calls, input, output) in &entry.usages {
-            (self.quota).settle_demand(&calls.demand(), usage(*input, *output));
+            self.quota
+                .settle_demand(&calls.demand(), usage(*input, *output));
         }
         self.line.read(entry, now);
     }
@@ -218,9 +219,10 @@ impl Replica {
         };
         match reading {
             Some(mut reading) => {
-                match is_alarming(&reading) {
-                    true => self.rejected_at = Some(self.time),
-                    false => unsent.blur(&mut reading),
+                if is_alarming(&reading) {
+                    self.rejected_at = Some(self.time);
+                } else {
+                    unsent.blur(&mut reading);
                 }
                 let sent = sent.map(|sent| clock.local(sent).min(self.time));
                 let ticket = sent.map_or(ticket, |sent| self.quota.delayed(ticket, sent));

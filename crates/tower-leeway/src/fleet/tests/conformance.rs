@@ -110,7 +110,11 @@ async fn spread(
     count: usize,
     request: impl Fn() -> Request<Body>,
 ) -> Vec<Response<Body>> {
-    let calls = (clients.iter().cycle().take(count)).map(|client| client.spawn(request()));
+    let calls = clients
+        .iter()
+        .cycle()
+        .take(count)
+        .map(|client| client.spawn(request()));
     futures_util::future::try_join_all(calls).await.unwrap()
 }
 
@@ -288,7 +292,10 @@ async fn an_opened_breaker_spares_everyone(store: &Store) {
     let make = || ProviderFailoverLayer::per_origin().breaker(policy);
     let [finder, other, _] = store.layers(make, ProviderFailoverLayer::fleet);
     let is_open = |layer: &ProviderFailoverLayer| {
-        (layer.health().iter()).any(|health| health.state == BreakerState::Open)
+        layer
+            .health()
+            .iter()
+            .any(|health| health.state == BreakerState::Open)
     };
     let failing = finder.layer(Provider::silent().always(500));
     while !is_open(&finder) {

@@ -131,7 +131,9 @@ async fn a_server_that_asks_for_a_certificate_is_shown_one() {
         "yes",
     ]);
     let bare = builder(&redis).root_certificates(read("ca.pem"));
-    let known = (bare.clone()).client_certificate(read("server.pem"), read("server.key"));
+    let known = bare
+        .clone()
+        .client_certificate(read("server.pem"), read("server.key"));
     assert_eq!(count(&bare.build().unwrap(), 0).await, Err(Unavailable));
     assert_eq!(count(&known.build().unwrap(), 0).await, Ok(1));
 }

@@ -21,7 +21,9 @@ impl Member {
         while self.lease.first().is_some_and(|slot| slot.until <= now) {
             self.hand_back_one(now);
         }
-        let head = (waiting.next()).filter(|head| self.lease.covers(head, now).is_none());
+        let head = waiting
+            .next()
+            .filter(|head| self.lease.covers(head, now).is_none());
         if head.is_some() {
             while self.hand_back_one(now) {}
         }

@@ -41,7 +41,7 @@ impl Member {
     }
 
     fn replay(&mut self, news: &News, clock: &Clock, asked: &Asked, now: Instant) {
-        let skipped = (news.cursor.length).saturating_sub(news.entries.len() as u64);
+        let skipped = news.cursor.length.saturating_sub(news.entries.len() as u64);
         let entries = (skipped + 1..).zip(&news.entries);
         let entries: Vec<_> = entries
             .filter_map(|(position, (written, bytes))| {
@@ -66,9 +66,10 @@ impl Member {
                 .extend(entry.routes.iter().take(space).cloned());
             let written = clock.local(*written);
 
-            match (entry.member, entry.number) == (self.id, self.entries) {
-                true => self.accept(entry, asked, written, now),
-                false => self.replica.read_claim(entry, written, |_, _| {}),
+            if (entry.member, entry.number) == (self.id, self.entries) {
+                self.accept(entry, asked, written, now);
+            } else {
+                self.replica.read_claim(entry, written, |_, _| {});
             }
         }
     }

@@ -151,7 +151,8 @@ impl Member {
 
     /// Notes what became of a call. Its number is zero if it was not taken here.
     pub(crate) fn end(&mut self, now: Instant, loan: u32, demand: &Demand, fate: Fate<'_>) {
-        (self.outbox).end(loan, demand, fate, (&self.caps, self.clock), now);
+        self.outbox
+            .end(loan, demand, fate, (&self.caps, self.clock), now);
         if self.outbox.is_urgent {
             self.give_up_lease(now);
         }
@@ -233,9 +234,12 @@ impl Member {
     }
 
     fn hand_back_one(&mut self, now: Instant) -> bool {
-        let slot = self.lease.surrender();
-        slot.inspect(|slot| (self.outbox).hand_back(slot.call, &slot.claimed, &self.caps, now))
-            .is_some()
+        let Some(slot) = self.lease.surrender() else {
+            return false;
+        };
+        self.outbox
+            .hand_back(slot.call, &slot.claimed, &self.caps, now);
+        true
     }
 
     /// The wait that a call would have even if it were first in line.

@@ -47,13 +47,17 @@ impl Member {
             Place::Join { rank, .. } => asked.next.map(|demand| (rank, demand)),
             _ => kept.map(|turn| (turn.rank, turn.demand)),
         };
-        let usual = (self.lease.first()).map_or_else(Demand::default, |slot| slot.claimed);
+        let usual = self
+            .lease
+            .first()
+            .map_or_else(Demand::default, |slot| slot.claimed);
         let (rank, demand) = wanted.unwrap_or((asked.rank, usual));
         let (replica, start) = (&self.replica, self.replica.time.max(now));
         // Whoever has lost a place was overtaken, and is overdue.
-        let ahead: Vec<_> = match kept.is_some() && !replica.line.holds(self.id) {
-            true => replica.line.outranking(self.id, rank).collect(),
-            false => replica.line.ahead_of(self.id, rank).collect(),
+        let ahead: Vec<_> = if kept.is_some() && !replica.line.holds(self.id) {
+            replica.line.outranking(self.id, rank).collect()
+        } else {
+            replica.line.ahead_of(self.id, rank).collect()
         };
         let mut forecast = Forecast::new(&replica.quota, self.caps, start);
         forecast.send_all(ahead.iter().copied().chain([demand]));
@@ -79,9 +83,10 @@ impl Member {
         };
         let look = floor.max(now + self.trust(at - now, ahead.len() + 1, is_certain, now));
         let is_on_a_run = asked.in_turn && previous.is_some_and(|turn| turn.fills_a_gap);
-        let lateness = match is_on_a_run {
-            true => Duration::ZERO,
-            false => SHORTEST_SLEEP.min((if_first.at - now) / 2),
+        let lateness = if is_on_a_run {
+            Duration::ZERO
+        } else {
+            SHORTEST_SLEEP.min((if_first.at - now) / 2)
         };
         let vacant_at = if_first.at + lateness + (now - asked.at) + LATENESS;
         let usual = replica.usual_time(ahead.len() + 1).unwrap_or_default();
@@ -120,7 +125,10 @@ impl Member {
     fn trust(&self, wait: Duration, calls: usize, is_certain: bool, now: Instant) -> Duration {
         let least = if is_certain { wait } else { wait / 3 };
         let by_age = (now - self.replica.began).max(least);
-        let by_pace = (self.replica.usual_time(calls)).filter(|usual| *usual < wait.mul_f64(0.8));
+        let by_pace = self
+            .replica
+            .usual_time(calls)
+            .filter(|usual| *usual < wait.mul_f64(0.8));
         let trust = by_age
             .min(by_pace.map_or(wait, |usual| usual.max(wait / 8)))
             .max(SHORTEST_SLEEP);
