@@ -79,7 +79,7 @@ impl Quota {
     }
 
     fn refund(&mut self, ticket: &Ticket) {
-        self.ledger.refund(ticket.sent, ticket.load);
+        self.history.refund(ticket.sent, ticket.load);
         for meter in &mut self.meters {
             meter.refund(ticket);
         }
@@ -109,18 +109,18 @@ impl Quota {
                 if index == MOST_METERS {
                     continue;
                 }
-                self.meters.push(Meter::new(&seen, &self.ledger));
+                self.meters.push(Meter::new(&seen, &self.history));
             }
             let meter = &mut self.meters[index];
             seen.short = rejected && meter.explains(report, ticket.load);
             explained |= seen.short;
-            meter.observe(&seen, &self.ledger);
+            meter.observe(&seen, &self.history);
         }
         if self.meters.len() > reading.quotas.len() && reading.verdict == Verdict::Success {
             // A call that an unmentioned quota had no room for shows at once that it is gone.
             self.meters.retain(|meter| {
                 let stale = now - meter.seen_at > FORGET_UNMENTIONED;
-                let overdrawn = meter.level(now, &self.ledger) < 0.0;
+                let overdrawn = meter.level(now, &self.history) < 0.0;
                 !(stale && (overdrawn || !reading.quotas.is_empty()))
             });
         }
@@ -146,16 +146,16 @@ impl Quota {
                 if explained || spent {
                     self.hidden.other_limit_hit();
                 } else {
-                    self.hidden.run_ended(now, self.ramp.idle(), &self.ledger);
+                    self.hidden.run_ended(now, self.ramp.idle(), &self.history);
                 }
             } else if !explained {
                 self.hidden.scout_rejected(now);
             }
             self.hidden.count_rejection(shut_until);
             if stated.is_none() {
-                let slot = self.hidden.first_backoff(&self.ledger);
+                let slot = self.hidden.first_backoff(&self.history);
                 let mut backoff = self.hold.backoff(now, slot);
-                if let Some(edge) = self.hidden.likely_edge(now, &self.ledger)
+                if let Some(edge) = self.hidden.likely_edge(now, &self.history)
                     && edge - now < PROBE_EVERY / 5.0
                 {
                     backoff = edge - now;

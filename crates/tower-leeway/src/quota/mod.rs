@@ -10,8 +10,8 @@
 
 mod feedback;
 mod hidden;
+mod history;
 mod hold;
-mod ledger;
 mod meter;
 mod ramp;
 #[cfg(feature = "redis")]
@@ -26,8 +26,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use self::hidden::Hidden;
+use self::history::{History, Load};
 use self::hold::{Hold, PROBE_EVERY};
-use self::ledger::{Ledger, Load};
 use self::meter::Meter;
 use self::ramp::Ramp;
 #[cfg(feature = "redis")]
@@ -103,7 +103,7 @@ pub(crate) struct Quota {
     origin: Instant,
     latest: Seconds,
     floor: Option<u64>,
-    ledger: Ledger,
+    history: History,
     meters: Vec<Meter>,
     hold: Hold,
     ramp: Ramp,
@@ -124,7 +124,7 @@ impl Quota {
             origin: now,
             latest: 0.0,
             floor,
-            ledger: Ledger::default(),
+            history: History::default(),
             meters: Vec::new(),
             hold: Hold::new(),
             ramp: Ramp::new(),
@@ -174,7 +174,7 @@ impl Quota {
         }
         if let Some(opens) = self
             .hidden
-            .window_opens(time, &self.ledger)
+            .window_opens(time, &self.history)
             .filter(|opens| *opens > time)
         {
             // The window's presumed size grows meanwhile, so a long wait is looked at again.
@@ -207,7 +207,7 @@ impl Quota {
             };
         }
         let ceiling = self.hidden.ceiling(time);
-        match (self.ramp).ready_at(time, self.patience, ceiling, &self.ledger) {
+        match (self.ramp).ready_at(time, self.patience, ceiling, &self.history) {
             ready if ready <= time => Ok(()),
             ready => Err(Wait {
                 tentative: !self.rejected_before,
@@ -231,17 +231,17 @@ impl Quota {
             // No quota can lose more than it holds, whatever the estimate says.
             let cost = meter.cost(load);
             if cost > meter.limit {
-                let share = meter.level(now, &self.ledger).max(0.0) / cost;
+                let share = meter.level(now, &self.history).max(0.0) / cost;
                 load.input = (load.input * share).floor();
                 load.max_output = (load.max_output * share).floor();
             }
         }
         if self.sends == self.hold.scout {
             self.hidden
-                .resume(now, self.hold.until, self.patience, &self.ledger);
+                .resume(now, self.hold.until, self.patience, &self.history);
         }
-        self.ramp.spend(now, &self.ledger);
-        self.ledger.record(now, load);
+        self.ramp.spend(now, &self.history);
+        self.history.record(now, load);
         for meter in &mut self.meters {
             meter.spend(now, load);
         }
@@ -266,7 +266,7 @@ impl Quota {
                 true => self.floor_of(meter, cost),
                 false => 0.0,
             };
-            let mut ready = meter.ready_at(cost + floor, now, &self.ledger);
+            let mut ready = meter.ready_at(cost + floor, now, &self.history);
             if let Some(started) = demand.started.filter(|_| cost > meter.limit) {
                 let started = started.duration_since(self.origin).as_secs_f64();
                 ready = ready.min(started + OVERSIZED_WAIT);

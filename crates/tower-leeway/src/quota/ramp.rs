@@ -1,7 +1,7 @@
 //! How fast calls may go while nothing confirms that they are welcome.
 
 use super::Seconds;
-use super::ledger::Ledger;
+use super::history::History;
 
 /// The calls that go at once to a provider of which nothing is known.
 const OPENING_BURST: f64 = 5.0;
@@ -28,7 +28,7 @@ pub(super) struct Ceiling {
 #[derive(Clone, Debug)]
 pub(super) struct Ramp {
     base_rate: f64,
-    /// When the first call went, and the ledger's count before it.
+    /// When the first call went, and the history's count before it.
     began: Option<(Seconds, f64)>,
     first_number: u64,
     answered: f64,
@@ -86,7 +86,7 @@ impl Ramp {
         now: Seconds,
         patience: Seconds,
         ceiling: Option<Ceiling>,
-        ledger: &Ledger,
+        history: &History,
     ) -> Seconds {
         let Some((began, before)) = self.began else {
             return now;
@@ -94,7 +94,7 @@ impl Ramp {
         if self.answered == 0.0 && now < began + patience {
             return began + patience;
         }
-        let unrejected = (ledger.total() - ledger.since(now - patience)).calls - before;
+        let unrejected = (history.total() - history.since(now - patience)).calls - before;
         let mut rate =
             self.base_rate + GAIN_UNREJECTED * unrejected.max(0.0) + GAIN_ANSWERED * self.answered;
         let mut burst = OPENING_BURST + self.answered / 2.0;
@@ -114,10 +114,10 @@ impl Ramp {
         now + if wait < 1e-6 { 0.0 } else { wait.min(1.0) }
     }
 
-    /// Notes a call, before the ledger does.
-    pub(super) fn spend(&mut self, now: Seconds, ledger: &Ledger) {
+    /// Notes a call, before the history does.
+    pub(super) fn spend(&mut self, now: Seconds, history: &History) {
         if self.began.is_none() {
-            (self.began, self.at) = (Some((now, ledger.total().calls)), now);
+            (self.began, self.at) = (Some((now, history.total().calls)), now);
         }
         self.earn(now);
         self.credit = (self.credit - 1.0).max(0.0);

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::ledger::Load;
+use super::history::Load;
 use super::{Cause, Demand, Quota, Ticket, load_of};
 use crate::tokens::Usage;
 

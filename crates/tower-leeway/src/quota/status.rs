@@ -50,14 +50,14 @@ impl Quota {
     pub(crate) fn limits(&self, now: Instant) -> Limits {
         let now = self.seconds(now);
         let levels = self.meters.iter().map(|meter| {
-            let level = meter.level(now, &self.ledger);
+            let level = meter.level(now, &self.history);
             QuotaLevel {
                 id: meter.id,
                 unit: meter.unit,
                 limit: meter.limit_is_stated.then_some(meter.limit as u64),
                 remaining: level as u64,
                 per_second: meter.refill(),
-                resets_in: duration(meter.resets_at(now, &self.ledger) - now),
+                resets_in: duration(meter.resets_at(now, &self.history) - now),
                 near_end: level < NEAR_THE_END * meter.limit,
             }
         });

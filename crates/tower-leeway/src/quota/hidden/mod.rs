@@ -7,8 +7,8 @@
 mod estimate;
 
 use self::estimate::{Estimate, Sample};
+use super::history::History;
 use super::hold::FIRST_BACKOFF;
-use super::ledger::Ledger;
 use super::ramp::Ceiling;
 use super::round::{nearest_round_period, round_period_above};
 use super::{GUARD, Seconds};
@@ -136,19 +136,19 @@ impl Hidden {
     }
 
     /// When a measured window has room. No period holds more than its size, wherever its edge is.
-    pub(super) fn window_opens(&self, now: Seconds, ledger: &Ledger) -> Option<Seconds> {
+    pub(super) fn window_opens(&self, now: Seconds, history: &History) -> Option<Seconds> {
         let estimate = self.estimate.filter(|estimate| estimate.is_window)?;
         let size = estimate.window_size(now);
-        Some(ledger.reach_back(|load| load.calls >= size)? + estimate.sample.time + GUARD)
+        Some(history.reach_back(|load| load.calls >= size)? + estimate.sample.time + GUARD)
     }
 
     /// Notes the rejection that ends a run of admitted calls, `idle` of which went unused.
-    pub(super) fn run_ended(&mut self, now: Seconds, idle: Seconds, ledger: &Ledger) {
-        let admitted = ledger.total().calls;
+    pub(super) fn run_ended(&mut self, now: Seconds, idle: Seconds, history: &History) {
+        let admitted = history.total().calls;
         let began = self.recovery.take();
         if let Some(window) = self.estimate.as_mut().filter(|estimate| estimate.is_window) {
             let Sample { calls, time } = window.sample;
-            let held = ledger.since(now - time).calls;
+            let held = history.since(now - time).calls;
             if window.window_size(now) > calls && held >= calls {
                 let affordable = time * (CALLS_PER_REJECTION / calls).max(4.0);
                 let has_grown = held > 1.02 * calls;
@@ -225,21 +225,21 @@ impl Hidden {
     }
 
     /// How long a bucket should need to have room again, if there is any telling.
-    pub(super) fn first_backoff(&self, ledger: &Ledger) -> Option<Seconds> {
+    pub(super) fn first_backoff(&self, history: &History) -> Option<Seconds> {
         if self.is_pacing() {
             return self.rate().map(f64::recip);
         }
         let run = self.run?;
-        Some((3.0 / run.began?.until(run.rejected_at, ledger).rate()).min(FIRST_BACKOFF))
+        Some((3.0 / run.began?.until(run.rejected_at, history).rate()).min(FIRST_BACKOFF))
     }
 
     /// When a window that began with the run would end, if there are signs of one.
-    pub(super) fn likely_edge(&self, now: Seconds, ledger: &Ledger) -> Option<Seconds> {
+    pub(super) fn likely_edge(&self, now: Seconds, history: &History) -> Option<Seconds> {
         let run = self
             .run
             .filter(|run| run.paced_by.is_none() && self.may_be_window())?;
         let began = run.began?;
-        let sample = began.until(now, ledger);
+        let sample = began.until(now, history);
         run.looks_like_window(sample)
             .then(|| began.at + round_period_above(sample.time) + GUARD)
     }
@@ -250,10 +250,10 @@ impl Hidden {
         now: Seconds,
         due: Seconds,
         patience: Seconds,
-        ledger: &Ledger,
+        history: &History,
     ) {
         let Some(run) = self.run else { return };
-        let admitted = ledger.total().calls;
+        let admitted = history.total().calls;
         self.recovery = Some(Recovery { at: now, admitted });
         let Some(began) = run.began else {
             if self.estimate.is_none() {
@@ -266,7 +266,7 @@ impl Hidden {
         };
         // A call that comes late says nothing of the time since the pause.
         let due = due.max(run.rejected_at).min(now);
-        let mut sample = began.until(due, ledger);
+        let mut sample = began.until(due, history);
         let was_busy = run.idle < sample.time / 2.0;
         let is_window = self.may_be_window() && run.looks_like_window(sample);
         if is_window && run.paced_by.is_some() {
@@ -288,7 +288,7 @@ impl Hidden {
         } else if let Some(known) = run.paced_by {
             let capacity = (2.0 * self.burst(sample.rate())).max(1.0)
                 * f64::from(self.overreached + 1).powi(2);
-            let proven = proven_rate(sample.calls, capacity, ledger);
+            let proven = proven_rate(sample.calls, capacity, history);
             sample = known.revised(sample, run.rejected_at, patience);
             if proven > 1.05 * sample.rate() {
                 sample.time = sample.calls / proven;
@@ -307,8 +307,8 @@ impl Hidden {
 }
 
 /// The least refill that lets a bucket of `capacity` admit the latest calls, up to `calls` of them.
-fn proven_rate(calls: f64, capacity: f64, ledger: &Ledger) -> f64 {
-    let sent = |back: f64| ledger.reach_back(|load| load.calls >= back);
+fn proven_rate(calls: f64, capacity: f64, history: &History) -> f64 {
+    let sent = |back: f64| history.reach_back(|load| load.calls >= back);
     let counts = std::iter::successors(Some(2.0 * capacity), |count| Some(2.0 * count));
     let rate = |count: f64| Some((count - capacity) / (sent(1.0)? - sent(count)?).max(GUARD));
     counts
@@ -318,9 +318,9 @@ fn proven_rate(calls: f64, capacity: f64, ledger: &Ledger) -> f64 {
 }
 
 impl Recovery {
-    fn until(self, now: Seconds, ledger: &Ledger) -> Sample {
+    fn until(self, now: Seconds, history: &History) -> Sample {
         Sample {
-            calls: (ledger.total().calls - self.admitted).max(1.0),
+            calls: (history.total().calls - self.admitted).max(1.0),
             time: (now - self.at).max(0.001),
         }
     }

@@ -19,7 +19,7 @@ use self::kind::Kind;
 pub(super) use self::sighting::Sighting;
 use self::tariff::Tariff;
 use self::window::Window;
-use super::ledger::{Ledger, Load};
+use super::history::{History, Load};
 use super::{GUARD, Seconds, Ticket};
 use crate::reading::Unit;
 use crate::tokens::Usage;
@@ -97,14 +97,14 @@ impl Meter {
         }
     }
 
-    pub(super) fn level(&self, now: Seconds, ledger: &Ledger) -> f64 {
+    pub(super) fn level(&self, now: Seconds, history: &History) -> f64 {
         let unrefilled = self.unrefilled();
         if self.is_bucket() {
             let refill = self.refill();
             let level = unrefilled + (now - self.anchor.at) * refill;
             level.min(self.brim.level(now, refill)).min(self.limit)
         } else if now >= self.window.opens_at() {
-            let counted = ledger.since(self.window.counts_from(now));
+            let counted = history.since(self.window.counts_from(now));
             unrefilled.max(self.opening() - self.cost(counted))
         } else {
             unrefilled
@@ -112,12 +112,12 @@ impl Meter {
     }
 
     /// When the quota is next whole.
-    pub(super) fn resets_at(&self, now: Seconds, ledger: &Ledger) -> Seconds {
-        self.reaches(self.limit, now, ledger)
+    pub(super) fn resets_at(&self, now: Seconds, history: &History) -> Seconds {
+        self.reaches(self.limit, now, history)
     }
 
     /// When a call may go that must find `wanted` in the quota. It is `now` if there is room.
-    pub(super) fn ready_at(&self, wanted: f64, now: Seconds, ledger: &Ledger) -> Seconds {
+    pub(super) fn ready_at(&self, wanted: f64, now: Seconds, history: &History) -> Seconds {
         let mut margin = self.tariff.doubt() * self.cost(self.anchor.unread);
         if self.is_bucket() {
             margin += self.margin + self.rounding;
@@ -125,10 +125,10 @@ impl Meter {
             // What is left in a window is lost, so the margin is spent once it has been confirmed.
             margin += self.margin.floor();
         }
-        self.reaches(wanted + margin.min(self.limit / 2.0), now, ledger)
+        self.reaches(wanted + margin.min(self.limit / 2.0), now, history)
     }
 
-    fn reaches(&self, level: f64, now: Seconds, ledger: &Ledger) -> Seconds {
+    fn reaches(&self, level: f64, now: Seconds, history: &History) -> Seconds {
         let unrefilled = self.unrefilled();
         if self.is_bucket() {
             let (level, refill) = (level.min(self.limit), self.refill());
@@ -143,7 +143,7 @@ impl Meter {
         if unrefilled >= level.min(self.limit) {
             return now;
         }
-        let in_the_way = ledger.reach_back(|load| self.cost(load) > spare + 1e-6);
+        let in_the_way = history.reach_back(|load| self.cost(load) > spare + 1e-6);
         (self.window).forgets(in_the_way.unwrap_or(f64::NEG_INFINITY), now)
     }
 

@@ -7,7 +7,7 @@ use super::sighting::{REORDERING, Range, Sighting};
 use super::tariff::{Span, Tariff};
 use super::window::Window;
 use super::{Anchor, Meter};
-use crate::quota::ledger::{Ledger, Load};
+use crate::quota::history::{History, Load};
 use crate::reading::{QuotaReport, Refill};
 
 /// The margin fades over this many calls.
@@ -15,7 +15,7 @@ const MARGIN_MEMORY: f64 = 200.0;
 
 impl Meter {
     /// A meter that has yet to [observe](Self::observe) `seen`, its first report.
-    pub(in crate::quota) fn new(seen: &Sighting<'_>, ledger: &Ledger) -> Self {
+    pub(in crate::quota) fn new(seen: &Sighting<'_>, history: &History) -> Self {
         let (report, sent) = (seen.report, seen.ticket.sent);
         Self {
             id: report.id,
@@ -26,7 +26,7 @@ impl Meter {
             anchor: Anchor {
                 at: sent,
                 level: 0.0,
-                unread: ledger.after(sent),
+                unread: history.after(sent),
                 emptied: false,
                 next_number: seen.sends,
             },
@@ -51,7 +51,7 @@ impl Meter {
         (least as f64) < self.tariff.worst_cost(load).max(1.0)
     }
 
-    pub(in crate::quota) fn observe(&mut self, seen: &Sighting<'_>, ledger: &Ledger) {
+    pub(in crate::quota) fn observe(&mut self, seen: &Sighting<'_>, history: &History) {
         let first = !std::mem::replace(&mut self.seen_at, seen.now).is_finite();
         if seen.admitted && seen.ticket.sent > self.foreign_since {
             // However late it comes, a reading shows the least that its window held.
@@ -65,8 +65,8 @@ impl Meter {
         // What was predicted for one kind of quota says nothing of the other.
         let first = first || was_bucket != self.is_bucket();
         let at = seen.ticket.sent.max(self.anchor.at);
-        let unread = ledger.after(at);
-        let range = self.range(seen, unread, ledger);
+        let unread = history.after(at);
+        let range = self.range(seen, unread, history);
         let span = Span {
             elapsed: at - self.anchor.at,
             load: self.anchor.unread - unread,
@@ -76,7 +76,7 @@ impl Meter {
         let (level, turn) = match (first, self.is_bucket()) {
             (true, _) => (range.least, Turn::Same),
             (false, true) => (self.correct_bucket(seen, span, range), Turn::Same),
-            (false, false) => self.correct_window(seen, span, range, ledger),
+            (false, false) => self.correct_window(seen, span, range, history),
         };
         self.anchor = Anchor {
             at,
@@ -89,7 +89,7 @@ impl Meter {
         if self.is_bucket() {
             self.place_bucket(seen);
         } else {
-            self.place_window(seen, turn, at - span.elapsed, range, ledger);
+            self.place_window(seen, turn, at - span.elapsed, range, history);
         }
     }
 
@@ -130,10 +130,10 @@ impl Meter {
     }
 
     /// The levels that `seen` allows just before the `unread` calls.
-    fn range(&self, seen: &Sighting<'_>, unread: Load, ledger: &Ledger) -> Range {
+    fn range(&self, seen: &Sighting<'_>, unread: Load, history: &History) -> Range {
         let (mut least, mut most) = seen.rounded_range();
         if seen.short {
-            let since = self.cost(ledger.after(seen.ticket.sent) - unread);
+            let since = self.cost(history.after(seen.ticket.sent) - unread);
             return Range {
                 least: least - since,
                 most: (most + least) / 2.0 - since,
@@ -145,13 +145,15 @@ impl Meter {
         let sent = seen.ticket.sent;
         let own = seen.ticket.load * f64::from(u8::from(seen.admitted));
         // Neighbours that we count as earlier may have arrived later, if they were still in flight.
-        let earlier = ledger.since(sent - REORDERING) - unread - own;
+        let earlier = history.since(sent - REORDERING) - unread - own;
         let followers = (seen.sends - seen.ticket.number - 1) as f64;
         let in_flight = f64::from(seen.ticket.crowd) + (followers - unread.calls).max(0.0);
         if earlier.calls > 0.0 {
             least -= self.cost(earlier) * (in_flight / earlier.calls).min(1.0);
         }
-        most += self.cost(unread - ledger.after(sent + REORDERING)).max(0.0);
+        most += self
+            .cost(unread - history.after(sent + REORDERING))
+            .max(0.0);
         Range { least, most }
     }
 

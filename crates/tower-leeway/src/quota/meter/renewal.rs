@@ -4,7 +4,7 @@ use super::kind::Kind;
 use super::sighting::{REORDERING, Range, Sighting};
 use super::tariff::Span;
 use super::{Anchor, Meter};
-use crate::quota::ledger::Ledger;
+use crate::quota::history::History;
 use crate::quota::{GUARD, Seconds};
 use crate::reading::Unit;
 
@@ -41,13 +41,13 @@ impl Meter {
         seen: &Sighting<'_>,
         span: Span,
         range: Range,
-        ledger: &Ledger,
+        history: &History,
     ) -> (f64, Turn) {
-        let stretch = self.stretch(span, ledger);
+        let stretch = self.stretch(span, history);
         let if_same = self.anchor.level - stretch.spent;
         let if_overdue = self.opening() - stretch.counted;
 
-        let (shown, rise) = self.turn_shown(seen, &stretch, range, ledger);
+        let (shown, rise) = self.turn_shown(seen, &stretch, range, history);
         self.weigh(seen, shown, rise);
         // Rejections come back first, so other calls since the edge may well have been admitted.
         let overfilled = seen.short && stretch.overdue && stretch.since_edge > 0.0;
@@ -89,7 +89,7 @@ impl Meter {
         turn: Turn,
         previous: Seconds,
         range: Range,
-        ledger: &Ledger,
+        history: &History,
     ) {
         // The window is at least as old as the calls that account for what it has lost. Without
         // sign of a renewal, its start moves only as far as the reading compels it to.
@@ -100,7 +100,7 @@ impl Meter {
             range.most
         };
         let used = self.opening() - left + self.cost(unread);
-        let oldest = ledger.reach_back(|load| self.cost(load) >= used - 1e-6);
+        let oldest = history.reach_back(|load| self.cost(load) >= used - 1e-6);
         let oldest = oldest.unwrap_or(f64::NEG_INFINITY).min(at);
         let began = match turn {
             Turn::Slid => oldest.max(at - self.window.period()),
@@ -113,7 +113,7 @@ impl Meter {
         }
         self.window.observe(seen, renewed, began);
 
-        let ours = self.cost(ledger.since(self.window.start() - 1e-6) - unread);
+        let ours = self.cost(history.since(self.window.start() - 1e-6) - unread);
         let is_young = at - self.window.start() < self.window.period() / 2.0;
         let ran_out_early =
             seen.short && ours > 0.0 && (is_young || turn != Turn::Same || previous == at);
@@ -128,10 +128,10 @@ impl Meter {
         self.foreign = self.foreign.min(self.limit - amount).max(0.0);
     }
 
-    fn stretch(&self, span: Span, ledger: &Ledger) -> Stretch {
+    fn stretch(&self, span: Span, history: &History) -> Stretch {
         let end = self.anchor.at + span.elapsed;
-        let later = ledger.after(end);
-        let since = |time| self.cost(ledger.since(time) - later);
+        let later = history.after(end);
+        let since = |time| self.cost(history.since(time) - later);
         Stretch {
             end,
             overdue: end >= self.window.opens_at(),
@@ -151,7 +151,7 @@ impl Meter {
         seen: &Sighting<'_>,
         stretch: &Stretch,
         range: Range,
-        ledger: &Ledger,
+        history: &History,
     ) -> (Turn, f64) {
         let if_same = self.anchor.level - stretch.spent;
         // A charge in tokens is only an estimate, so only a plain rise proves a refill.
@@ -173,7 +173,7 @@ impl Meter {
         let too_sudden = 4.0 * stretch.spent.max(range.most - range.least).max(2.0);
         let turn = if !rose && !overdrawn {
             Turn::Same
-        } else if self.window.is_guessed() && self.has_slid(rise, stretch.end, ledger) {
+        } else if self.window.is_guessed() && self.has_slid(rise, stretch.end, history) {
             Turn::Slid
         } else if rise > half_refilled.min(too_sudden) {
             Turn::Renewed
@@ -184,13 +184,13 @@ impl Meter {
     }
 
     /// Whether `rise` is about what our own calls of a period ago have given back.
-    fn has_slid(&self, rise: f64, at: Seconds, ledger: &Ledger) -> bool {
+    fn has_slid(&self, rise: f64, at: Seconds, history: &History) -> bool {
         let (from, to) = (
             self.anchor.at - self.window.period(),
             at - self.window.period(),
         );
-        let least = self.cost(ledger.after(from + REORDERING) - ledger.since(to - REORDERING));
-        let most = self.cost(ledger.since(from - REORDERING) - ledger.after(to + REORDERING));
+        let least = self.cost(history.after(from + REORDERING) - history.since(to - REORDERING));
+        let most = self.cost(history.since(from - REORDERING) - history.after(to + REORDERING));
         (least / 2.0..=1.25 * most).contains(&rise)
     }
 

@@ -1,7 +1,7 @@
 //! Learns what moves a quota's level: the charge for a call, and the drift that others cause.
 
 use crate::quota::Seconds;
-use crate::quota::ledger::Load;
+use crate::quota::history::Load;
 use crate::reading::Unit;
 use crate::tokens::Usage;
 

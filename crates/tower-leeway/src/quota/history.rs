@@ -62,13 +62,13 @@ struct Mark {
 ///
 /// History grows coarser with age, so its size is logarithmic in the time covered.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct History {
     marks: Vec<Mark>,
     total: Load,
     kept_when_thinned: usize,
 }
 
-impl Ledger {
+impl History {
     pub(super) fn record(&mut self, now: Seconds, load: Load) {
         match self.marks.last_mut() {
             Some(mark) if now - mark.first < TICK => mark.last = now,
@@ -157,25 +157,25 @@ mod tests {
 
     #[test]
     fn a_refund_leaves_later_calls_counted() {
-        let mut ledger = Ledger::default();
+        let mut history = History::default();
         for second in 0..5 {
-            ledger.record(f64::from(second), CALL);
+            history.record(f64::from(second), CALL);
         }
-        ledger.refund(1.0, CALL);
-        ledger.refund(3.0, CALL);
-        assert_eq!(ledger.after(0.0), CALL * 2.0);
-        assert_eq!(ledger.after(2.0), CALL);
-        assert_eq!(ledger.total(), CALL * 3.0);
+        history.refund(1.0, CALL);
+        history.refund(3.0, CALL);
+        assert_eq!(history.after(0.0), CALL * 2.0);
+        assert_eq!(history.after(2.0), CALL);
+        assert_eq!(history.total(), CALL * 3.0);
     }
 
     #[test]
     fn an_hour_of_traffic_stays_small_and_brackets_the_truth() {
-        let mut ledger = Ledger::default();
+        let mut history = History::default();
         for tick in 1..=360_000 {
-            ledger.record(f64::from(tick) / 100.0, CALL);
+            history.record(f64::from(tick) / 100.0, CALL);
         }
-        assert!(ledger.marks.len() < 8_000, "{}", ledger.marks.len());
-        let (least, most) = (ledger.after(3_000.0).calls, ledger.since(3_000.0).calls);
+        assert!(history.marks.len() < 8_000, "{}", history.marks.len());
+        let (least, most) = (history.after(3_000.0).calls, history.since(3_000.0).calls);
         assert!(least <= 60_000.0 && 60_000.0 <= most && most - least < 300.0);
     }
 }
