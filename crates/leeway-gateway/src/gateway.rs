@@ -22,18 +22,18 @@ pub(crate) struct Gateway {
 }
 
 impl Gateway {
-    pub(crate) fn new(Setup { server, routes, .. }: &Setup) -> io::Result<Self> {
+    pub(crate) fn new(Setup { server, routes, .. }: &Setup, workers: usize) -> io::Result<Self> {
         Ok(Self {
             access: Access::new(server.tokens.clone()),
             intake: Intake::new(server.max_buffered, server.client_timeout),
-            routes: Routes::new(routes)?,
+            routes: Routes::new(routes, workers)?,
         })
     }
 
-    pub(crate) async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
+    pub(crate) async fn answer(&self, request: Request<Incoming>, worker: usize) -> Response<Body> {
         let (head, mut body) = request.into_parts();
         let awaits_leave_to_send = head.headers.contains_key(EXPECT);
-        self.dispatch(head, &mut body)
+        self.dispatch(head, &mut body, worker)
             .await
             .unwrap_or_else(|rejection| {
                 if !awaits_leave_to_send {
@@ -47,6 +47,7 @@ impl Gateway {
         &self,
         mut head: Parts,
         body: &mut Incoming,
+        worker: usize,
     ) -> Result<Response<Body>, Rejection> {
         check_target(&head)?;
         if head.uri.path() == "/healthz" {
@@ -63,7 +64,9 @@ impl Gateway {
         self.access.remove_token(&mut head.headers);
         route.enter(&mut head)?;
         let (body, _claim) = self.intake.read(body).await?;
-        let mut response = route.send(Request::from_parts(head, body.into())).await;
+        let mut response = route
+            .send(Request::from_parts(head, body.into()), worker)
+            .await;
         proxy::prepare_response(&mut response);
         Ok(response)
     }

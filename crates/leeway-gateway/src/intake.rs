@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::StatusCode;
 use http_body::Body as _;
 use http_body_util::BodyExt;
@@ -22,7 +22,7 @@ pub(crate) struct Intake {
     timeout: Duration,
 }
 
-/// Counts a body against the memory for all bodies, until it is dropped.
+/// Counts the room for a body against the memory for all bodies, until it is dropped.
 pub(crate) struct Claim<'a> {
     intake: &'a Intake,
     bytes: usize,
@@ -57,22 +57,30 @@ impl Intake {
 async fn collect(body: &mut Incoming, claim: &mut Claim<'_>) -> Result<Bytes, Rejection> {
     let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
     check_size(declared)?;
-    let mut joined = BytesMut::new();
+    let mut joined = Vec::new();
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|_| Rejection::bad_request("The request's body broke off."))?;
         let Ok(chunk) = frame.into_data() else {
             continue;
         };
-        // Bytes are counted as they come: a size that is only declared takes nothing from others.
-        claim.add(chunk.len())?;
+        let size = joined.len() + chunk.len();
+        check_size(size)?;
         if joined.is_empty() && body.is_end_stream() {
+            claim.raise_to(size)?;
             return Ok(chunk);
         }
-        let expected = declared.min(claim.bytes.saturating_mul(16));
-        joined.reserve(expected.saturating_sub(joined.len()));
+        if size > joined.capacity() {
+            // Room follows the bytes as they come: a size that is only declared takes none.
+            let room = match declared {
+                0 => MAX_BODY_BYTES.min(size * 2),
+                _ => declared.min(size * 4),
+            };
+            claim.raise_to(room)?;
+            joined.try_reserve_exact(room - joined.len()).map_err(|_| full())?;
+        }
         joined.extend_from_slice(&chunk);
     }
-    Ok(joined.freeze())
+    Ok(joined.into())
 }
 
 fn check_size(bytes: usize) -> Result<(), Rejection> {
@@ -86,6 +94,13 @@ fn check_size(bytes: usize) -> Result<(), Rejection> {
     }
 }
 
+fn full() -> Rejection {
+    Rejection::overloaded(
+        "This call did not run because the gateway holds too many requests. Try again shortly, \
+         with fewer calls at once.",
+    )
+}
+
 /// Reads on for a while after a rejection. Closing on a client that is still sending resets the
 /// connection, and the client then never sees why.
 pub(crate) fn discard(mut body: Incoming) {
@@ -96,16 +111,12 @@ pub(crate) fn discard(mut body: Incoming) {
 }
 
 impl Claim<'_> {
-    fn add(&mut self, bytes: usize) -> Result<(), Rejection> {
-        self.bytes += bytes;
-        let held = self.intake.held.fetch_add(bytes, Ordering::Relaxed) + bytes;
-        check_size(self.bytes)?;
+    fn raise_to(&mut self, bytes: usize) -> Result<(), Rejection> {
+        let more = bytes - std::mem::replace(&mut self.bytes, bytes);
+        let held = self.intake.held.fetch_add(more, Ordering::Relaxed) + more;
         match held <= self.intake.max_held {
             true => Ok(()),
-            false => Err(Rejection::overloaded(
-                "This call did not run because the gateway holds too many requests. Try again \
-                 shortly, with fewer calls at once.",
-            )),
+            false => Err(full()),
         }
     }
 }

@@ -10,16 +10,21 @@ mod routes;
 mod server;
 mod settings;
 mod status;
+mod workers;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use tokio::runtime::Runtime;
 use tower::BoxError;
 
 use crate::gateway::Gateway;
+use crate::workers::{Workers, runtime};
+
+/// glibc's allocator gives large buffers back to the system after each call, and faults them in again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A local proxy that paces calls to rate-limited HTTP APIs.
 #[derive(Parser)]
@@ -64,18 +69,19 @@ fn run(cli: &Cli) -> Result<(), BoxError> {
                 config
             })?))
         }
-        Some(Command::Status(args)) => Runtime::new()?.block_on(status::run(args)),
+        Some(Command::Status(args)) => runtime()?.block_on(status::run(args)),
         Some(Command::Explain(args)) => explain::run(args),
         None => {
             let setup = cli.settings.load()?;
             cli.log.start();
-            let gateway = Gateway::new(&setup)?;
-            let runtime = Runtime::new()?;
+            let workers = Workers::start()?;
+            let gateway = Gateway::new(&setup, workers.count())?;
+            let runtime = runtime()?;
             let outcome = runtime.block_on(async {
                 if let Some(fleet) = &setup.fleet {
                     fleet.connect().await;
                 }
-                let outcome = server::serve(gateway, &setup.server).await;
+                let outcome = server::serve(gateway, &workers, &setup.server).await;
                 if let Some(fleet) = &setup.fleet {
                     fleet.flush().await;
                 }

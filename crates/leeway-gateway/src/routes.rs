@@ -18,14 +18,16 @@ pub(crate) struct Routes(Vec<Route>);
 
 pub(crate) struct Route {
     settings: config::Route,
-    service: Leeway<HttpClient>,
+    /// One for each worker. They share all but their connections.
+    services: Vec<Leeway<HttpClient>>,
     monitor: Monitor,
     warned_of_unnamed_runs: Once,
 }
 
 impl Routes {
-    pub(crate) fn new(settings: &[config::Route]) -> io::Result<Self> {
+    pub(crate) fn new(settings: &[config::Route], workers: usize) -> io::Result<Self> {
         let client = HttpClient::new()?;
+        let clients: Vec<_> = (0..workers).map(|_| client.with_own_pool()).collect();
         let mut routes: Vec<_> = (settings.iter())
             .map(|settings| {
                 let monitor = Monitor::new();
@@ -36,7 +38,9 @@ impl Routes {
                     .answer_errors(true);
                 Route {
                     settings: settings.clone(),
-                    service: stack.layer(client.clone()),
+                    services: (clients.iter().cloned())
+                        .map(|client| stack.layer(client))
+                        .collect(),
                     monitor,
                     warned_of_unnamed_runs: Once::new(),
                 }
@@ -98,9 +102,10 @@ impl Route {
         Ok(())
     }
 
-    pub(crate) async fn send(&self, request: Request<Body>) -> Response<Body> {
+    pub(crate) async fn send(&self, request: Request<Body>, worker: usize) -> Response<Body> {
         // The stack answers errors itself, though its type allows them.
-        let mut response = (self.service.clone().oneshot(request).await).unwrap_or_else(|_| {
+        let service = self.services[worker].clone();
+        let mut response = (service.oneshot(request).await).unwrap_or_else(|_| {
             AdviceTexts::new()
                 .advise(Reason::ProviderDown, None)
                 .to_response()

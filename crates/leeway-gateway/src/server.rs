@@ -6,19 +6,22 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
+use tower::BoxError;
 use tower_leeway::config::Server;
 
 use crate::gateway::Gateway;
 use crate::intake::discard;
 use crate::rejection::Rejection;
+use crate::workers::Workers;
 
 /// The system lowers this to its own maximum.
 const BACKLOG: u32 = 65_535;
@@ -31,7 +34,11 @@ const TURN_AWAY_TIME: Duration = Duration::from_secs(2);
 const SPARE_FILES: u64 = 2 * MAX_TURNED_AWAY as u64;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
-pub(crate) async fn serve(gateway: Gateway, settings: &Server) -> io::Result<()> {
+pub(crate) async fn serve(
+    gateway: Gateway,
+    workers: &Workers,
+    settings: &Server,
+) -> io::Result<()> {
     let mut stop = Stop::new()?;
     let max_connections = affordable_connections(settings.max_connections)?;
     let listener = bind(settings.listen).map_err(|error| {
@@ -44,14 +51,7 @@ pub(crate) async fn serve(gateway: Gateway, settings: &Server) -> io::Result<()>
 
     // It lives as long as the process, and a plain reference costs each request nothing.
     let gateway: &'static Gateway = Box::leak(Box::new(gateway));
-    let service =
-        service_fn(
-            move |request| async move { Ok::<_, Infallible>(gateway.answer(request).await) },
-        );
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new())
-        .header_read_timeout(settings.client_timeout)
-        .max_buf_size(BUFFER_BYTES);
+    let patience = settings.client_timeout;
     let places = Arc::new(Semaphore::new(max_connections));
     let doorstep = Arc::new(Semaphore::new(MAX_TURNED_AWAY));
     let connections = GracefulShutdown::new();
@@ -64,13 +64,10 @@ pub(crate) async fn serve(gateway: Gateway, settings: &Server) -> io::Result<()>
             turn_away(stream, &doorstep);
             continue;
         };
-        // A client that stops reading would otherwise hold its stream's permits for ever.
-        let mut stream = TimeoutStream::new(stream);
-        stream.set_write_timeout(Some(settings.client_timeout));
-        let connection = http.serve_connection(TokioIo::new(Box::pin(stream)), service);
-        let connection = connections.watch(connection);
-        tokio::spawn(async move {
-            if let Err(error) = connection.await {
+        let worker = workers.least_busy();
+        let (number, stream, watcher) = (worker.number, stream.into_std(), connections.watcher());
+        worker.spawn(async move {
+            if let Err(error) = converse(gateway, number, stream, patience, watcher).await {
                 tracing::debug!(%error, "connection ended early");
             }
             drop(place);
@@ -88,6 +85,27 @@ pub(crate) async fn serve(gateway: Gateway, settings: &Server) -> io::Result<()>
             Err(io::Error::other("stopped with calls still open"))
         }
     }
+}
+
+/// Serves one connection, on the thread of the worker with this number.
+async fn converse(
+    gateway: &'static Gateway,
+    worker: usize,
+    stream: io::Result<std::net::TcpStream>,
+    patience: Duration,
+    watcher: Watcher,
+) -> Result<(), BoxError> {
+    // A client that stops reading would otherwise hold its stream's permits for ever.
+    let mut stream = Box::pin(TimeoutStream::new(TcpStream::from_std(stream?)?));
+    stream.as_mut().set_write_timeout_pinned(Some(patience));
+    let service =
+        service_fn(move |request| gateway.answer(request, worker).map(Ok::<_, Infallible>));
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(patience)
+        .max_buf_size(BUFFER_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    Ok(watcher.watch(connection).await?)
 }
 
 /// Raises the limit on open files to fit `wanted`, and says how many connections do fit.

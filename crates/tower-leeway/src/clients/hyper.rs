@@ -1,6 +1,7 @@
 //! An HTTP client to put beneath the layers.
 
 use std::io;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -36,7 +37,13 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 /// # Ok::<_, std::io::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct HttpClient(Decompression<Client<HttpsConnector<HttpConnector>, Body>>);
+pub struct HttpClient(Arc<Pool>);
+
+#[derive(Debug)]
+struct Pool {
+    connector: HttpsConnector<HttpConnector>,
+    client: Client<HttpsConnector<HttpConnector>, Body>,
+}
 
 impl HttpClient {
     /// A client for `https` and `http` URLs.
@@ -55,10 +62,21 @@ impl HttpClient {
             .https_or_http()
             .enable_http1()
             .wrap_connector(tcp);
+        Ok(Self::over(connector))
+    }
+
+    /// A client with the same trust roots that shares no connections with this one. A program with
+    /// a runtime on each thread wants one for each, so that no call has to wake another thread.
+    #[must_use]
+    pub fn with_own_pool(&self) -> Self {
+        Self::over(self.0.connector.clone())
+    }
+
+    fn over(connector: HttpsConnector<HttpConnector>) -> Self {
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
-            .build(connector);
-        Ok(Self(Decompression::new(client)))
+            .build(connector.clone());
+        Self(Arc::new(Pool { connector, client }))
     }
 }
 
@@ -67,8 +85,8 @@ impl Service<Request<Body>> for HttpClient {
     type Error = Error;
     type Future = ResponseFuture<Error>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.0.poll_ready(cx)
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
@@ -79,7 +97,7 @@ impl Service<Request<Body>> for HttpClient {
             let encodings = request.headers_mut().entry(ACCEPT_ENCODING);
             encodings.or_insert(HeaderValue::from_static("identity"));
         }
-        let response = self.0.call(request);
+        let response = Decompression::new(&self.0.client).call(request);
         ResponseFuture::new(async { Ok(response.await?.map(Body::new)) })
     }
 }

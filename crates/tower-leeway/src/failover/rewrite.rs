@@ -1,5 +1,7 @@
 //! Builds each provider's request from the caller's original, never from another attempt.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, COOKIE, HOST};
 use http::request::Parts;
@@ -98,12 +100,12 @@ pub(super) fn rewrite(
         }
     }
 
-    let mut path = target.path(request).to_owned();
+    let mut path = Cow::from(target.path(request));
     rename_model(request, provider, &mut path, &mut body);
     if let Some(preset) = provider.preset {
         // Some SDKs put the version in the base URL, and others in the path.
         if path.starts_with("/v1/") && base_path(&provider.base).ends_with("/v1") {
-            path.drain(.."/v1".len());
+            path.to_mut().drain(.."/v1".len());
         }
         preset.tailor(&path, &mut head.headers, &mut body);
     }
@@ -132,13 +134,13 @@ pub(super) fn rewrite(
                 None => untranslatable(),
             })?
             .into_parts();
-        path = adapted.uri.path().to_owned();
+        path = adapted.uri.path().to_owned().into();
         query = adapted.uri.query().unwrap_or_default().to_owned();
         (head, body) = (adapted, Some(bytes));
     }
-    if let Some(body) = body
-        .as_ref()
-        .filter(|_| head.headers.contains_key(CONTENT_LENGTH))
+    if let Some(body) = &body
+        && let Some(length) = head.headers.get(CONTENT_LENGTH)
+        && length.to_str().ok().and_then(|text| text.parse().ok()) != Some(body.len())
     {
         head.headers.insert(CONTENT_LENGTH, body.len().into());
     }
@@ -200,11 +202,15 @@ fn address(head: &mut Parts, provider: &Provider, path: &str, query: &str) -> Re
     let callers = pairs(Some(query)).filter(|pair| !sets(provider, pair));
     let query = join(callers.chain(provider.own_pairs()));
     let path = match (base_path(&provider.base), path) {
-        ("", "") => "/".to_owned(),
-        (base, path) => [base, path].concat(),
+        ("", "") => Cow::from("/"),
+        ("", path) => path.into(),
+        (base, path) => [base, path].concat().into(),
     };
     let mut uri = provider.base.clone().into_parts();
-    uri.path_and_query = Some(target_of(&path, &query)?);
+    uri.path_and_query = Some(match head.uri.path_and_query() {
+        Some(own) if own.as_str() == path && query.is_empty() => own.clone(),
+        _ => target_of(&path, &query)?,
+    });
     head.uri = Uri::from_parts(uri).map_err(|_| Refusal::new(Reason::BadRequest))?;
     for (name, value) in &provider.headers {
         head.headers.insert(name, value.clone());
@@ -214,6 +220,9 @@ fn address(head: &mut Parts, provider: &Provider, path: &str, query: &str) -> Re
 
 /// Whether a `..` could take the provider's key to a path that it was not given for.
 fn climbs(path: &str) -> bool {
+    if !path.bytes().any(|byte| matches!(byte, b'.' | b'%')) {
+        return false;
+    }
     let decoded = percent_decode_str(path).decode_utf8_lossy();
     decoded
         .split(['/', '\\'])
@@ -239,14 +248,15 @@ pub(super) fn model_at<'a>(request: &Outgoing, provider: &'a Provider) -> Option
 fn rename_model(
     request: &Outgoing,
     provider: &Provider,
-    path: &mut String,
+    path: &mut Cow<'_, str>,
     body: &mut Option<Bytes>,
 ) {
     let Some(model) = model_at(request, provider) else {
         return;
     };
     if let Some(span) = endpoint::model_span(path) {
-        path.replace_range(span, &escape(model).to_string());
+        path.to_mut()
+            .replace_range(span, &escape(model).to_string());
     }
     if let Some((span, bytes)) = request.facts().model.clone().zip(body.as_mut()) {
         let quoted = serde_json::Value::from(model).to_string();
