@@ -76,7 +76,9 @@ async fn collect(body: &mut Incoming, claim: &mut Claim<'_>) -> Result<Bytes, Re
                 _ => declared.min(size * 4),
             };
             claim.raise_to(room)?;
-            joined.try_reserve_exact(room - joined.len()).map_err(|_| full())?;
+            joined
+                .try_reserve_exact(room - joined.len())
+                .map_err(|_| full())?;
         }
         joined.extend_from_slice(&chunk);
     }

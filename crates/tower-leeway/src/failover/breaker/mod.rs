@@ -2,6 +2,7 @@
 
 mod evidence;
 mod policy;
+mod recovery;
 #[cfg(feature = "redis")]
 mod shared;
 
@@ -22,16 +23,12 @@ use crate::monitor::{count_trip, events};
 use crate::step::{Finding, Outgoing, Refusal};
 use evidence::Evidence;
 pub use policy::BreakerPolicy;
+use recovery::{Arrival, Recovery};
 
 /// How many probes may be out at once.
 const PROBES: u32 = 3;
 /// A probe that is unanswered for this long makes way for another.
 const PROBE_PATIENCE: Duration = Duration::from_secs(5);
-/// After closing, the calls let through double at this interval, so that the backlog does not
-/// knock the provider over again.
-const RAMP_STEP: Duration = Duration::from_millis(200);
-const RAMP_STEPS: u32 = 10;
-const RAMP_START: u32 = 8;
 
 /// Whether a breaker lets calls through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +65,7 @@ pub(super) struct Breaker {
     /// When the latest cool-down ends, or ended.
     last_opening_end: Option<Instant>,
     evidence: Evidence,
+    recovery: Recovery,
 }
 
 enum Phase {
@@ -101,6 +99,7 @@ impl Breaker {
             relapses: 0,
             last_opening_end: None,
             evidence: Evidence::default(),
+            recovery: Recovery::default(),
         };
         Gate::new(breaker, MAX_QUEUE)
     }
@@ -164,6 +163,7 @@ impl Breaker {
     fn open_until(&mut self, now: Instant, until: Instant) {
         self.relapses = self.relapses.saturating_add(1);
         self.last_opening_end = Some(until);
+        self.recovery = Recovery::default();
         self.enter(Phase::Open {
             until,
             probes: 0,
@@ -179,23 +179,21 @@ impl Breaker {
 }
 
 impl Capacity for Breaker {
-    type Demand = ();
+    type Demand = Arrival;
     type Ticket = Pass;
 
     const NAME: &'static str = "breaker";
 
-    fn check(&mut self, now: Instant, (): &()) -> Result<(), Blocked> {
+    fn check(&mut self, now: Instant, arrival: &Arrival) -> Result<(), Blocked> {
+        if matches!(self.phase, Phase::Open { .. }) {
+            self.recovery.count(arrival, now);
+        }
         let recheck_at = match self.phase {
             Phase::Closed { since: None, .. } => return Ok(()),
             Phase::Closed {
                 since: Some(since),
                 admitted,
-            } => {
-                let steps_needed = (admitted / RAMP_START)
-                    .checked_ilog2()
-                    .map_or(0, |log| log + 1);
-                since + RAMP_STEP * steps_needed.min(RAMP_STEPS)
-            }
+            } => since + self.recovery.delay(admitted),
             Phase::Open { until, .. } if now < until => {
                 return Err(Blocked::until(Reason::ProviderDown, until));
             }
@@ -211,7 +209,7 @@ impl Capacity for Breaker {
         })
     }
 
-    fn take(&mut self, now: Instant, (): &()) -> Pass {
+    fn take(&mut self, now: Instant, _: &Arrival) -> Pass {
         match &mut self.phase {
             Phase::Closed { admitted, .. } => *admitted = admitted.saturating_add(1),
             Phase::Open {
@@ -248,7 +246,7 @@ pub(super) fn enter(
 ) -> impl Future<Output = Result<Permit<Breaker>, Refusal>> {
     #[cfg(feature = "redis")]
     shared::heed(gate, request);
-    gate.enter(request, ())
+    gate.enter(request, Arrival::default())
 }
 
 /// Tells the breaker how the attempt that it let through went.

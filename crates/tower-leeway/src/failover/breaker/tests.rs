@@ -1,3 +1,4 @@
+use super::recovery::{RAMP_STEP, RAMP_STEPS};
 use super::*;
 use crate::testing::{ms, secs};
 
@@ -16,8 +17,9 @@ impl Bench {
 
     fn pass(&self) -> Option<Pass> {
         self.gate.inspect(|breaker| {
-            breaker.check(self.now, &()).ok()?;
-            Some(breaker.take(self.now, &()))
+            let arrival = Arrival::default();
+            breaker.check(self.now, &arrival).ok()?;
+            Some(breaker.take(self.now, &arrival))
         })
     }
 
