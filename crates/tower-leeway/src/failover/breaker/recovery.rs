@@ -56,7 +56,9 @@ impl Recovery {
         let spacing = self.span / SPEED / self.calls.max(1);
         // Cool-downs double, so the backlog built up over at most twice the last one. With new calls
         // joining it, it takes as long again to clear.
-        let paced = spacing.saturating_mul(admitted).min(self.span * 2);
-        paced.max(RAMP_STEP * steps.min(RAMP_STEPS))
+        let paced = spacing
+            .saturating_mul(admitted.saturating_sub(RAMP_START))
+            .min(self.span * 2);
+        paced + RAMP_STEP * steps.min(RAMP_STEPS)
     }
 }
