@@ -1,12 +1,12 @@
 //! Each case gets a fresh gateway, so that its peak of memory is its own.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use http::request::Builder;
 use http_body_util::Full;
+use tokio::time::Instant;
 use tower::BoxError;
 
 use crate::program::Program;

@@ -10,7 +10,7 @@
 use std::convert::Infallible;
 use std::iter::{once, repeat_n};
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
@@ -22,7 +22,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpSocket;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tower::BoxError;
 use tower_leeway::Body;
 
