@@ -261,6 +261,10 @@ impl<C: Capacity> Permit<C> {
         &self.gate
     }
 
+    pub(crate) fn ticket(&self) -> Option<&C::Ticket> {
+        self.ticket.as_ref()
+    }
+
     /// Ends the permit by telling the capacity what became of it.
     pub(crate) fn redeem<T>(
         mut self,

@@ -84,6 +84,7 @@ enum Phase {
 pub(super) struct Pass {
     epoch: u64,
     number: u64,
+    is_probe: bool,
 }
 
 impl Breaker {
@@ -226,6 +227,7 @@ impl Capacity for Breaker {
         Pass {
             epoch: self.epoch,
             number: self.evidence.begin(),
+            is_probe: matches!(self.phase, Phase::Open { .. }),
         }
     }
 
@@ -262,7 +264,12 @@ pub(super) fn report(
         _ => return,
     };
     let now = clock::now();
+    let is_probe = pass.ticket().is_some_and(|pass| pass.is_probe);
+    let backlog = is_probe.then(|| pass.gate().waiting());
     let tripped = pass.redeem(now, |breaker, pass| {
+        if let Some(calls) = backlog.filter(|_| pass.epoch == breaker.epoch) {
+            breaker.recovery.backlog = calls.try_into().unwrap_or(u32::MAX);
+        }
         let trips = breaker.trips;
         breaker.record(now, &pass, failed, policy);
         breaker.last_opening_end.filter(|_| breaker.trips > trips)

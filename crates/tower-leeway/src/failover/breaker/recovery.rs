@@ -35,6 +35,8 @@ pub(super) struct Recovery {
     /// The time over which they came, without the lulls.
     span: Duration,
     latest: Option<Instant>,
+    /// Those still waiting when it closed. The rest went elsewhere, or gave up.
+    pub(super) backlog: u32,
 }
 
 impl Recovery {
@@ -50,15 +52,21 @@ impl Recovery {
 
     /// How long after the closing the next call may go, when so many have gone.
     pub(super) fn delay(&self, admitted: u32) -> Duration {
-        let steps = (admitted / RAMP_START)
-            .checked_ilog2()
-            .map_or(0, |log| log + 1);
         let spacing = self.span / SPEED / self.calls.max(1);
-        // Cool-downs double, so the backlog built up over at most twice the last one. With new calls
-        // joining it, it takes as long again to clear.
-        let paced = spacing
-            .saturating_mul(admitted.saturating_sub(RAMP_START))
-            .min(self.span * 2);
-        paced + RAMP_STEP * steps.min(RAMP_STEPS)
+        // The backlog's pace begins where the ramp reaches it, so that it never has to catch up.
+        let per_step = RAMP_STEP.div_duration_f64(spacing) as u32;
+        let lead_in = ramp(per_step.min(admitted));
+        // New calls join the backlog at half the rate at which it goes, so twice its number clears it.
+        let clearing = spacing.saturating_mul(self.backlog.saturating_mul(SPEED));
+        let paced = spacing.saturating_mul(admitted.saturating_sub(RAMP_START));
+        ramp(admitted).max(lead_in + paced.min(clearing + lead_in.min(clearing)))
     }
+}
+
+/// How long the doubling takes to allow one more than so many calls.
+fn ramp(calls: u32) -> Duration {
+    let steps = (calls / RAMP_START)
+        .checked_ilog2()
+        .map_or(0, |log| log + 1);
+    RAMP_STEP * steps.min(RAMP_STEPS)
 }

@@ -297,3 +297,17 @@ async fn a_fallback_that_stays_closed_does_not_lift_the_retry_allowance() {
     a.enqueue(Reply::status(500));
     assert_eq!(chain(&client.send(ask()).await), "a:500 b:skipped");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_that_left_no_backlog_is_soon_back_at_full_speed() {
+    let a = Upstream::openai().outage(secs(0)..secs(10), 500);
+    let layer = failover(2);
+    let client = layer.layer(network(&[&a, &Upstream::openai()]));
+    while a.accepted() == 0 {
+        client.send(ask()).await;
+        sleep(ms(50)).await;
+    }
+    sleep(secs(2)).await;
+    client.send_all((0..500).map(|_| ask())).await;
+    assert_eq!(a.accepted(), 501);
+}
