@@ -67,7 +67,7 @@ impl<'a> Route<'a> {
         let mut failure: Option<Outcome<N::Error>> = None;
         let mut won: Option<(usize, Grant)> = None;
         let mut answers = 0;
-        self.spare_the_last_send(request);
+        let mut last_resorts = self.spare_the_last_send(request);
         for _ in 0..MAX_ROUNDS {
             let mut round = Round::default();
             let mut order = self.order.clone();
@@ -125,38 +125,40 @@ impl<'a> Route<'a> {
             }
             match round.wait(request).await {
                 Ok(winner) => won = Some(winner),
+                Err(_) if !last_resorts.is_empty() => {
+                    self.order = std::mem::take(&mut last_resorts);
+                }
                 Err(refusal) => return Outcome::from(refusal).or_earlier(failure),
             }
         }
         Outcome::from(Refusal::new(Reason::Overloaded)).or_earlier(failure)
     }
 
-    /// A provider that keeps failing has room when the others have none, and would get every send.
-    fn spare_the_last_send(&mut self, request: &Outgoing) {
+    /// A failing provider has room when the others have none, and would get every send. So the last
+    /// is kept for those that have failed this call least. Returns the rest.
+    fn spare_the_last_send(&mut self, request: &Outgoing) -> Order {
         if !self.has_choice || request.sends_left() != 1 || request.repeat() != Repeat::Anywhere {
-            return;
+            return Order::new();
         }
-        let record = request.call.record();
-        let keeps_failing = |index: &usize| {
-            let name = Some(self.name(*index));
-            let sent = record
-                .attempts
-                .iter()
-                .filter(|attempt| attempt.was_sent() && attempt.provider() == name);
-            sent.filter(|attempt| attempt.verdict == Verdict::Transient)
+        let failures = |index: &usize| {
+            let record = request.call.record();
+            let there = (record.attempts.iter()).filter(|attempt| {
+                attempt.was_sent() && attempt.provider() == Some(self.name(*index))
+            });
+            there
+                .filter(|attempt| attempt.verdict == Verdict::Transient)
                 .count()
-                >= 2
         };
-        let others: Order = self
-            .order
-            .iter()
-            .copied()
-            .filter(|index| !keeps_failing(index))
-            .collect();
-        drop(record);
-        if others.iter().any(|index| self.may_use(request, *index)) {
-            self.order = others;
-        }
+        let usable = || {
+            self.order
+                .iter()
+                .copied()
+                .filter(|index| self.may_use(request, *index))
+        };
+        let fewest = usable().map(|index| failures(&index)).min();
+        let (best, rest) = usable().partition(|index| Some(failures(index)) == fewest);
+        self.order = best;
+        rest
     }
 
     pub(super) fn name(&self, index: usize) -> &str {

@@ -204,3 +204,15 @@ async fn a_provider_that_has_yet_to_answer_counts_among_the_three() {
         .await;
     assert_eq!(chain(&response), "a:none b:none c:none");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_send_waits_for_a_healthy_provider_if_one_will_have_room() {
+    for (closed_for, winner) in [(20, "a"), (3600, "b")] {
+        let a = Upstream::openai().script([limited(closed_for)]);
+        let client = stacked(
+            &failover(2).max_attempts(3),
+            &[&a, &Upstream::openai().script([500])],
+        );
+        assert_eq!(server(&client.send(ask()).await), winner);
+    }
+}
