@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use leeway_testkit::{Provider, Reply};
+#[cfg(not(feature = "allocations"))]
 use tokio::time::Instant;
 use tower::{Layer, Service};
 use tower_leeway::{LeewayLayer, Profile};
