@@ -179,7 +179,8 @@ async fn race<E>(
             // The first may have been told to make way.
             cx.waker().wake_by_ref();
         }
-        match failed.take_if(|_| second.is_none()) {
+        let has_hope = || second.is_some() && request.call.record().has_send_in_flight();
+        match failed.take_if(|_| !has_hope()) {
             Some(outcome) => Poll::Ready((index, outcome)),
             None => Poll::Pending,
         }

@@ -216,3 +216,14 @@ async fn the_last_send_waits_for_a_healthy_provider_if_one_will_have_room() {
         assert_eq!(server(&client.send(ask()).await), winner);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_ends_when_both_its_attempt_and_its_hedge_have_failed() {
+    let upstreams = [(); 2].map(|()| Upstream::openai().always(Reply::status(500).after(secs(2))));
+    let client = hedging()
+        .profile(Profile::Llm)
+        .max_attempts(2)
+        .layer(network(&upstreams.each_ref()));
+    let (response, took) = client.timed(within(10)).await;
+    assert_eq!((&*chain(&response), took), ("a:500 b:500", secs(3)));
+}
