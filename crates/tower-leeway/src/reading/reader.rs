@@ -280,6 +280,7 @@ fn judge_failure(
             Status::Implied { or } => rules::implied_status(&complaint).unwrap_or(or),
         },
         headers: reply.headers,
+        body: reply.body,
         complaint: &complaint,
         quota_is_spent: quotas.iter().any(|quota| quota.remaining == 0),
         should_retry: survey.should_retry == Some(true),

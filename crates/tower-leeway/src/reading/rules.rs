@@ -117,10 +117,11 @@ static RULES: &[Rule] = &[
     rule(CLIENT, Code(&["service_tier_capacity_exceeded", "3505", "lock_timeout"]), Transient),
     rule(CLIENT, Code(&["ModelErrorException", "ModelStreamErrorException"]), Transient),
 
-    // Rate limits: GitHub, Shopify, Envoy, AWS, Google.
+    // Rate limits: GitHub, Shopify, Envoy, nginx, AWS, Google.
     waiting(REFUSED, Says(&["secondary rate limit", "abuse detection"]), RateLimited, Minute),
     waiting(LIMITED, Code(&["THROTTLED"]), RateLimited, UntilAffordable),
     rule(ANY, Header("x-envoy-ratelimited"), RateLimited),
+    rule(|status| status == 503, Test(is_nginxs_own_page), RateLimited),
     rule(CLIENT, Code(&["ThrottlingException", "rateLimitExceeded", "userRateLimitExceeded"]), RateLimited),
     rule(FORBIDDEN, Says(&["rate limit exceeded", "rate limit already exceeded"]), RateLimited),
     rule(FORBIDDEN, Test(|failure| failure.quota_is_spent), RateLimited),
@@ -159,11 +160,18 @@ const IMPLIED_BY_WORDS: &[(u16, &[&str])] = &[
     ),
 ];
 
+/// A 503 is how `limit_req` and `limit_conn` reject by default. For a failing upstream nginx makes a
+/// 502 or 504, and it passes on an upstream's own 503 with that one's body.
+fn is_nginxs_own_page(failure: &Failure<'_>) -> bool {
+    memchr::memmem::find(failure.body, b"<hr><center>nginx").is_some()
+}
+
 /// A failed call, as the rules see it.
 pub(super) struct Failure<'a> {
     /// The response's status, or the one implied by an error inside a 200.
     pub(super) status: u16,
     pub(super) headers: &'a HeaderMap,
+    pub(super) body: &'a [u8],
     pub(super) complaint: &'a Complaint<'a>,
     pub(super) quota_is_spent: bool,
     pub(super) should_retry: bool,

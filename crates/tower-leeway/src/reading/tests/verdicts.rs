@@ -48,6 +48,7 @@ fn a_rate_limit_is_not_made_final_by_its_wording() {
         ("403 | x-ratelimit-remaining: 90", r#"{"message":"You have hit a secondary rate limit."}"#),
         ("400 | x-amzn-errortype: ThrottlingException", ""),
         ("503 | x-envoy-ratelimited: true", ""),
+        ("503", "<body><center><h1>503</h1></center><hr><center>nginx/1.22.1</center></body>"),
         ("200 | grpc-status: 8", ""),
         ("200", r#"{"data":null,"errors":[{"type":"RATE_LIMITED"}]}"#),
         ("200", r#"{ "errors" : [{"extensions":{"code":"THROTTLED"}}], "extensions": {"cost":{}} }"#),
