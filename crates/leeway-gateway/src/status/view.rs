@@ -6,7 +6,8 @@ use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
 use tower_leeway::Money;
 use tower_leeway::failover::BreakerState;
 use tower_leeway::fleet::{FleetState, FleetStatus};
-use tower_leeway::monitor::{Figures, Level, QuotaState, Snapshot};
+use tower_leeway::monitor::{Figures, Snapshot};
+use tower_leeway::rate::{QuotaLevel, QuotaStatus};
 use tower_leeway::reading::Unit;
 
 use super::Status;
@@ -122,7 +123,7 @@ fn providers(snapshot: &Snapshot) -> String {
     rows.iter().map(line).collect()
 }
 
-fn quota(quota: &QuotaState) -> String {
+fn quota(quota: &QuotaStatus) -> String {
     let names = [
         Some(&quota.provider),
         quota.model.as_ref(),
@@ -141,14 +142,14 @@ fn quota(quota: &QuotaState) -> String {
             "an unreported limit, measured at {rate:.1} calls a second"
         ));
     }
-    if let Some(pause) = quota.paused_seconds {
+    if let Some(pause) = quota.paused_for {
         let cause = if quota.credit_spent {
             "credit spent"
         } else {
             "rate limited"
         };
         lines.push(
-            style(format!("{cause}: paused for {}", seconds(pause)))
+            style(format!("{cause}: paused for {}", time(pause)))
                 .red()
                 .to_string(),
         );
@@ -159,7 +160,7 @@ fn quota(quota: &QuotaState) -> String {
     lines.join("\n    ") + "\n"
 }
 
-fn level(level: &Level) -> String {
+fn level(level: &QuotaLevel) -> String {
     let unit = match level.unit {
         Unit::Requests => "requests",
         Unit::InputTokens => "tokens in",
@@ -171,7 +172,7 @@ fn level(level: &Level) -> String {
         return format!("{unit:10}  {remaining} left");
     };
     let refill = match level.remaining < limit {
-        true => format!(", full in {}", seconds(level.resets_in_seconds)),
+        true => format!(", full in {}", time(level.resets_in)),
         false => String::new(),
     };
     let gauge = gauge(level.remaining as f64 / limit as f64);
@@ -212,10 +213,7 @@ fn number(count: u64) -> String {
 }
 
 fn time(time: Duration) -> String {
-    seconds(time.as_secs_f64())
-}
-
-fn seconds(seconds: f64) -> String {
+    let seconds = time.as_secs_f64();
     match seconds {
         ..1.0 => format!("{:.0}ms", seconds * 1000.0),
         ..120.0 => format!("{seconds:.1}s"),

@@ -43,7 +43,7 @@ pub use export::prometheus::{PROMETHEUS_CONTENT_TYPE, prometheus};
 pub use figures::Figures;
 pub use histogram::Histogram;
 pub(crate) use observed::{Observed, count_trip};
-pub use snapshot::{Level, QuotaState, Snapshot};
+pub use snapshot::Snapshot;
 pub(crate) use spans::AttemptSpan;
 
 /// Counts calls, and shows the state of quotas and breakers. Clones share the figures.

@@ -255,6 +255,30 @@ async fn a_snapshot_survives_json() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_quotas_times_are_seconds_in_json() {
+    let monitor = Monitor::new();
+    let rejection = Reply::status(429)
+        .header("retry-after", 90)
+        .header("x-ratelimit-limit-requests", 10)
+        .header("x-ratelimit-remaining-requests", 0)
+        .header("x-ratelimit-reset-requests", "60s");
+    let client = stack(&monitor).layer(Upstream::silent().always(rejection));
+    client.send(chat(json!({}))).await;
+
+    let snapshot = monitor.snapshot();
+    let json = serde_json::to_value(&snapshot).unwrap();
+    let (quota, written) = (&snapshot.quotas[0], &json["quotas"][0]);
+    let (pause, reset) = (quota.paused_for.unwrap(), quota.levels[0].resets_in);
+    assert_eq!((pause.as_secs(), reset.as_secs()), (90, 60));
+    assert_eq!(written["paused_seconds"], pause.as_secs_f64());
+    assert_eq!(
+        written["levels"][0]["resets_in_seconds"],
+        reset.as_secs_f64()
+    );
+    assert_eq!(serde_json::from_value::<Snapshot>(json).unwrap(), snapshot);
+}
+
+#[tokio::test(start_paused = true)]
 async fn hosts_and_models_from_callers_cannot_grow_the_labels_without_end() {
     let monitor = Monitor::new();
     let client = stack(&monitor).layer(Upstream::openai().quota(Quota::per_minute(100_000)));

@@ -32,7 +32,7 @@ use self::meter::Meter;
 use self::ramp::Ramp;
 #[cfg(feature = "redis")]
 pub(crate) use self::replay::Measured;
-pub use self::status::{Limits, QuotaLevel};
+pub use self::status::{QuotaLevel, QuotaStatus};
 use crate::Priority;
 use crate::reading::Unit;
 use crate::tokens::Estimate;

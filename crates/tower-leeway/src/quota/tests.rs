@@ -174,10 +174,10 @@ fn junk_readings_never_panic_spin_or_block_for_good() {
                 }
             }
 
-            let limits = quota.limits(now);
-            assert_eq!(limits.in_flight, open.len());
+            let status = quota.status(now);
+            assert_eq!(status.in_flight, open.len());
             assert!(
-                limits.levels.iter().all(|level| level.per_second > 0.0),
+                status.levels.iter().all(|level| level.per_second > 0.0),
                 "seed {seed}"
             );
         }
@@ -203,9 +203,9 @@ fn replies_in_any_order_leave_the_same_count() {
         rng.shuffle(&mut replies);
         for (ticket, left) in replies {
             quota.answered(now + MILLI * 100, ticket, &hour_window(left));
-            assert!(quota.limits(now).levels[0].remaining <= 95);
+            assert!(quota.status(now).levels[0].remaining <= 95);
         }
-        assert_eq!(quota.limits(now).levels[0].remaining, 95);
+        assert_eq!(quota.status(now).levels[0].remaining, 95);
     }
 }
 
@@ -218,7 +218,7 @@ fn a_call_that_was_never_sent_is_refunded_and_an_abandoned_one_is_not() {
     let [unsent, abandoned] = [(); 2].map(|()| quota.take(now + MILLI, &Demand::default()));
     quota.unsent(unsent);
     quota.unanswered(abandoned);
-    assert_eq!(quota.limits(now).levels[0].remaining, 49);
+    assert_eq!(quota.status(now).levels[0].remaining, 49);
 }
 
 #[test]

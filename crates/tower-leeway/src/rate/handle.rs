@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::Limits;
+use super::QuotaStatus;
 use super::account::Account;
 use crate::table::Table;
 
@@ -15,37 +15,12 @@ pub struct RateHandle {
     accounts: Arc<Table<u64, Account>>,
 }
 
-/// The limits on one origin, credential, model and resource. The credential is not shown.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct QuotaStatus {
-    /// The host, with its port if the URL has one.
-    pub host: String,
-    /// The provider's name in a failover layer above.
-    pub provider: Option<Arc<str>>,
-    /// The model, under [`Profile::Llm`](crate::Profile::Llm).
-    pub model: Option<String>,
-    /// The provider's name for the group of routes, such as GitHub's `search`.
-    pub resource: Option<String>,
-    /// How many calls are waiting for room.
-    pub waiting: usize,
-    /// What is known of the limits.
-    pub limits: Limits,
-}
-
-impl QuotaStatus {
-    /// Whether calls are paused, or less than a tenth is left of any quota.
-    pub fn is_near_end(&self) -> bool {
-        self.limits.paused_for.is_some() || self.limits.levels.iter().any(|level| level.near_end)
-    }
-}
-
 impl RateHandle {
     pub(super) fn new(accounts: Arc<Table<u64, Account>>) -> Self {
         Self { accounts }
     }
 
-    /// Every quota in use, in order of host, model and resource.
+    /// Every quota in use, in order of provider, model and resource.
     pub fn quotas(&self) -> Vec<QuotaStatus> {
         let now = Instant::now();
         let mut quotas = Vec::new();
@@ -53,29 +28,28 @@ impl RateHandle {
             let gates = account.gates();
             let has_resources = gates.len() > 1;
             for (resource, gate) in gates {
-                let limits = gate.inspect(|pacer| pacer.limits(now));
-                let is_spare = has_resources && resource.is_none() && limits.levels.is_empty();
-                if is_spare && limits.paused_for.is_none() {
+                let status = gate.inspect(|pacer| pacer.status(now));
+                let is_spare = has_resources && resource.is_none() && status.levels.is_empty();
+                if is_spare && status.paused_for.is_none() {
                     continue;
                 }
                 quotas.push(QuotaStatus {
-                    host: account.host.clone(),
-                    provider: account.provider.clone(),
+                    provider: account.provider.as_deref().unwrap_or(&account.host).into(),
                     model: account.model.clone(),
                     resource: resource.map(|name| String::from_utf8_lossy(name.as_bytes()).into()),
                     waiting: gate.waiting(),
-                    limits,
+                    ..status
                 });
             }
         }
         quotas.sort_by(|a, b| {
-            (&a.host, &a.model, &a.resource).cmp(&(&b.host, &b.model, &b.resource))
+            (&a.provider, &a.model, &a.resource).cmp(&(&b.provider, &b.model, &b.resource))
         });
         quotas
     }
 
-    /// Forgets the levels and pauses of the provider with this [host](QuotaStatus::host) or
-    /// [name](QuotaStatus::provider), say after topping up its account. Returns whether there is one.
+    /// Forgets the levels and pauses of the provider with this name or host, say after topping up
+    /// its account. Returns whether there is one.
     pub fn forget(&self, provider: &str) -> bool {
         self.forget_where(|account| {
             account.host == provider || account.provider.as_deref() == Some(provider)

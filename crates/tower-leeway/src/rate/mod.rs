@@ -17,8 +17,8 @@
 //! let service = ServiceBuilder::new().layer(pacing).service(client);
 //!
 //! for quota in handle.quotas() {
-//!     for level in &quota.limits.levels {
-//!         println!("{}: {} {:?} left", quota.host, level.remaining, level.unit);
+//!     for level in &quota.levels {
+//!         println!("{}: {} {:?} left", quota.provider, level.remaining, level.unit);
 //!     }
 //! }
 //! ```
@@ -42,14 +42,14 @@ use tokio::time::Instant;
 use self::account::Account;
 #[cfg(feature = "ceilings")]
 pub use self::ceiling::Ceiling;
-pub use self::handle::{QuotaStatus, RateHandle};
+pub use self::handle::RateHandle;
 use self::pacer::{InFlight, Pacer};
 use crate::advice::Reason;
 use crate::call::Settings;
 use crate::gate::{MAX_QUEUE, Permit};
 use crate::identity::fingerprint;
 use crate::quota::Demand;
-pub use crate::quota::{Limits, QuotaLevel};
+pub use crate::quota::{QuotaLevel, QuotaStatus};
 use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
 use crate::table::Table;
 use crate::{Profile, Verdict};
@@ -282,10 +282,7 @@ impl Step for RateHeaderLayer {
 
     fn show_in(&self, monitor: &crate::Monitor) {
         monitor.watch(&self.accounts, |accounts, snapshot| {
-            let quotas = RateHandle::new(accounts).quotas();
-            snapshot
-                .quotas
-                .extend(quotas.into_iter().map(crate::monitor::QuotaState::of));
+            snapshot.quotas.extend(RateHandle::new(accounts).quotas());
         });
     }
 }

@@ -14,7 +14,7 @@ use crate::clock;
 #[cfg(feature = "redis")]
 use crate::fleet::quota::Fate as End;
 use crate::gate::{Blocked, Capacity, Gate, Permit};
-use crate::quota::{Cause, Demand, Limits, Quota, Ticket, Wait};
+use crate::quota::{Cause, Demand, Quota, QuotaStatus, Ticket, Wait};
 use crate::reading::Reading;
 use crate::report::Fate;
 use crate::step::Finding;
@@ -61,12 +61,12 @@ impl Pacer {
         }
     }
 
-    pub(super) fn limits(&self, now: Instant) -> Limits {
+    pub(super) fn status(&self, now: Instant) -> QuotaStatus {
         #[cfg(feature = "redis")]
-        if let Some(limits) = self.share.as_ref().and_then(|share| share.limits(now)) {
-            return limits;
+        if let Some(status) = self.share.as_ref().and_then(|share| share.status(now)) {
+            return status;
         }
-        self.quota.limits(now)
+        self.quota.status(now)
     }
 
     /// Paces by what the fleet knew, and keeps to this process's part of the ceilings.

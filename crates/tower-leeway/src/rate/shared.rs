@@ -18,7 +18,7 @@ use crate::fleet::Digest;
 use crate::fleet::quota::{Book, Fate, Ledger, Member, Move, Route};
 use crate::gate::Gate;
 use crate::identity::hash_field;
-use crate::quota::{Demand, Limits, Quota, Ticket, Wait};
+use crate::quota::{Demand, Quota, QuotaStatus, Ticket, Wait};
 use crate::step::Outgoing;
 use crate::tokens::Usage;
 
@@ -131,8 +131,8 @@ impl Share {
         self.alone_until.is_some()
     }
 
-    pub(super) fn limits(&self, now: Instant) -> Option<Limits> {
-        (!self.is_alone()).then(|| self.member.limits(now))
+    pub(super) fn status(&self, now: Instant) -> Option<QuotaStatus> {
+        (!self.is_alone()).then(|| self.member.status(now))
     }
 
     pub(super) fn end(&mut self, now: Instant, loan: u32, demand: &Demand, fate: Fate<'_>) {

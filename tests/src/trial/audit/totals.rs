@@ -126,7 +126,7 @@ impl Evidence<'_> {
             require!(
                 found,
                 NoLeak,
-                quota.waiting + quota.limits.in_flight == 0,
+                quota.waiting + quota.in_flight == 0,
                 "{quota:?}"
             );
         }

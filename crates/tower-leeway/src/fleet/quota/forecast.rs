@@ -126,7 +126,7 @@ impl Forecast {
         if counted < MOST_COUNTED || self.quota.unreported().is_some() {
             return counted;
         }
-        let levels = self.quota.limits(self.at).levels;
+        let levels = self.quota.status(self.at).levels;
         let rooms = levels.iter().map(|level| match level.unit {
             Unit::Requests => level.remaining,
             _ => level.remaining / tokens_of(demand).max(1),

@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::counting::OTHER;
 use super::figures::{Count, Timing};
-use super::{Level, Monitor, QuotaState, Snapshot};
+use super::{Monitor, Snapshot};
 use crate::failover::BreakerState;
+use crate::rate::{QuotaLevel, QuotaStatus};
 use crate::reading::Unit;
 
 /// Hosts and models come from callers, so only so many quotas, and as many breakers, have labels
@@ -66,7 +67,7 @@ const BREAKER: Gauge = gauge(
     "0 closed, 1 half-open, 2 open.",
 );
 
-const OF_QUOTAS: [(Gauge, Read<QuotaState>); 5] = [
+const OF_QUOTAS: [(Gauge, Read<QuotaStatus>); 5] = [
     (
         gauge(
             "leeway_quota_waiting",
@@ -89,7 +90,7 @@ const OF_QUOTAS: [(Gauge, Read<QuotaState>); 5] = [
             Merge::Most,
             "The time left of a pause after a rejection.",
         ),
-        |quota| quota.paused_seconds.or(Some(0.0)),
+        |quota| Some(quota.paused_for.unwrap_or_default().as_secs_f64()),
     ),
     (
         gauge(
@@ -109,7 +110,7 @@ const OF_QUOTAS: [(Gauge, Read<QuotaState>); 5] = [
     ),
 ];
 
-const OF_LEVELS: [(Gauge, Read<Level>); 3] = [
+const OF_LEVELS: [(Gauge, Read<QuotaLevel>); 3] = [
     (
         gauge(
             "leeway_quota_limit",
@@ -132,7 +133,7 @@ const OF_LEVELS: [(Gauge, Read<Level>); 3] = [
             Merge::Most,
             "The time until it is whole again.",
         ),
-        |level| Some(level.resets_in_seconds),
+        |level| Some(level.resets_in.as_secs_f64()),
     ),
 ];
 
@@ -228,7 +229,7 @@ impl Gauges {
         }
     }
 
-    fn add_quota(&mut self, quota: &QuotaState, labels: &Labels) {
+    fn add_quota(&mut self, quota: &QuotaStatus, labels: &Labels) {
         self.read(&OF_QUOTAS, quota, labels);
         for (index, level) in quota.levels.iter().enumerate() {
             let window = quota.levels[..index]
@@ -267,13 +268,11 @@ impl Gauges {
     }
 }
 
-fn is_in_force(quota: &QuotaState) -> bool {
+fn is_in_force(quota: &QuotaStatus) -> bool {
     !quota.levels.is_empty()
         || quota.waiting > 0
-        || quota
-            .paused_seconds
-            .or(quota.unreported_per_second)
-            .is_some()
+        || quota.paused_for.is_some()
+        || quota.unreported_per_second.is_some()
 }
 
 fn unit_name(unit: Unit) -> &'static str {

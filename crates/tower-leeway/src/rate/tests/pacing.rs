@@ -114,7 +114,7 @@ async fn a_limit_behind_the_reported_one_is_measured() {
     client.work(60, 50).await;
     assert_seconds(provider.elapsed(), 99.0..=103.0);
     assert!(provider.rejected() <= 30, "{}", provider.rejected());
-    let measured = client.handle.quotas()[0].limits.unreported_rate.unwrap();
+    let measured = client.handle.quotas()[0].unreported_per_second.unwrap();
     assert!((29.0..=31.0).contains(&measured), "{measured}");
 }
 

@@ -70,10 +70,10 @@ async fn the_handle_shows_each_quota_and_no_credential() {
         panic!("one quota")
     };
     assert_eq!(
-        (&*quota.host, quota.model.as_deref()),
+        (&*quota.provider, quota.model.as_deref()),
         ("api.test", Some("small"))
     );
-    let level = quota.limits.levels[0];
+    let level = quota.levels[0];
     assert_eq!((level.limit, level.remaining), (Some(100), 9));
     assert!(!format!("{quota:?}").contains("secret"));
 }
@@ -85,8 +85,8 @@ async fn a_cancelled_call_stays_charged_and_leaves_nothing_in_flight() {
     client.call().await;
     provider.enqueue(Reply::hang());
     assert!(tokio::time::timeout(SECOND, client.call()).await.is_err());
-    let limits = &client.handle.quotas()[0].limits;
-    assert_eq!((limits.levels[0].remaining, limits.in_flight), (98, 0));
+    let quota = &client.handle.quotas()[0];
+    assert_eq!((quota.levels[0].remaining, quota.in_flight), (98, 0));
 }
 
 #[tokio::test(start_paused = true)]

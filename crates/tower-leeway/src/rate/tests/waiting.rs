@@ -131,7 +131,7 @@ async fn a_late_success_neither_lifts_a_pause_nor_raises_the_quota() {
     let client = Client::new(&provider);
     let first_then_third = async {
         client.call().await;
-        assert_eq!(client.handle.quotas()[0].limits.levels[0].remaining, 0);
+        assert_eq!(client.handle.quotas()[0].levels[0].remaining, 0);
         client.call().await;
     };
     let second = async {
@@ -153,7 +153,7 @@ async fn spent_credit_fails_at_once_and_is_probed_rarely() {
         (provider.received(), provider.elapsed()),
         (1, Duration::ZERO)
     );
-    assert!(client.handle.quotas()[0].limits.credit_spent);
+    assert!(client.handle.quotas()[0].credit_spent);
 
     provider.recover();
     sleep(SECOND * 301).await;

@@ -19,7 +19,7 @@ use super::ledger::{Cursor, Exchange};
 use super::outbox::{Fate, Outbox};
 use super::replica::Replica;
 use crate::Priority;
-use crate::quota::{Cause, Demand, Limits, Quota, Ticket, Wait};
+use crate::quota::{Cause, Demand, Quota, QuotaStatus, Ticket, Wait};
 use crate::tokens::Usage;
 
 /// A block that lasts longer than this is looked at again before a call is refused for it, since
@@ -215,10 +215,10 @@ impl Member {
         self.replica.line.members()
     }
 
-    pub(crate) fn limits(&self, now: Instant) -> Limits {
-        Limits {
+    pub(crate) fn status(&self, now: Instant) -> QuotaStatus {
+        QuotaStatus {
             in_flight: self.outbox.in_flight(),
-            ..self.replica.quota.limits(now)
+            ..self.replica.quota.status(now)
         }
     }
 

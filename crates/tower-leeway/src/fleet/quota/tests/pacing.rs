@@ -62,7 +62,7 @@ async fn a_rival_outside_the_fleet_is_measured_and_the_fleet_is_not() {
     let mut processes = store.processes(4, &provider);
     processes.push(store.stack(rate.clone()).layer(provider.clone()));
     work(&processes, 4, 50).await;
-    let ours = rate.handle().quotas()[0].limits.levels[0].per_second;
+    let ours = rate.handle().quotas()[0].levels[0].per_second;
     assert!((17.0..23.0).contains(&ours), "{ours}");
     assert!(provider.rejected() <= 20, "{}", provider.rejected());
 }
@@ -75,7 +75,7 @@ async fn a_late_process_inherits_the_measured_rate() {
     let (store, late) = (Store::memory(), RateHeaderLayer::new());
     work(&store.processes(4, &provider), 4, 200).await;
     call(&store.stack(late.clone()).layer(provider.clone())).await;
-    let rate = late.handle().quotas()[0].limits.unreported_rate.unwrap();
+    let rate = late.handle().quotas()[0].unreported_per_second.unwrap();
     assert!((18.0..22.0).contains(&rate), "{rate}");
 }
 

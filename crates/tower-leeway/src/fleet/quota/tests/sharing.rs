@@ -63,7 +63,7 @@ async fn a_level_holds_for_every_process(store: Store) {
     let late = RateHeaderLayer::new();
     let response = call(&store.stack(late.clone()).layer(provider.clone())).await;
     assert_eq!((response.status().as_u16(), provider.received()), (429, 30));
-    assert_eq!(late.handle().quotas()[0].limits.levels[0].remaining, 0);
+    assert_eq!(late.handle().quotas()[0].levels[0].remaining, 0);
 }
 
 async fn a_stated_wait_holds_for_every_process(store: Store) {
