@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use http::Request;
-use leeway_bench::simulation::{FleetCase, Score, Sharing, Summary};
+use leeway_bench::simulation::{FleetCase, Score, Selection, Sharing, Summary, quantile};
 use leeway_testkit::{Provider, Quota, RedisServer};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -14,22 +14,10 @@ use tower_leeway::{Body, Fleet, LeewayLayer, Profile};
 
 /// Scores a fleet that shares one quota, over seeded cases on the paused clock.
 #[derive(Parser)]
+#[command(mut_arg("cases", |cases| cases.default_value("200")))]
 struct Args {
-    /// The seed of the first case.
-    #[arg(long, default_value_t = 20_000)]
-    seed: u64,
-    /// How many seeds to draw cases from.
-    #[arg(long, default_value_t = 200)]
-    cases: u64,
-    /// Keep only the cases whose description holds this text.
-    #[arg(long, default_value = "")]
-    only: String,
-    /// Keep only the cases with at most this many calls.
-    #[arg(long)]
-    most_calls: Option<usize>,
-    /// List this many cases that lose the most to a single process, by each measure.
-    #[arg(long, default_value_t = 0)]
-    worst: usize,
+    #[command(flatten)]
+    selection: Selection,
     /// Start a redis-server, and count round trips to it on the real clock instead.
     #[arg(long)]
     redis: bool,
@@ -52,11 +40,8 @@ fn main() -> std::io::Result<()> {
         runtime.block_on(count_round_trips());
         return Ok(());
     }
-    let cases = (args.seed..).take(args.cases as usize).map(FleetCase::new);
-    let cases = cases
-        .filter(|case| case.to_string().contains(&args.only))
-        .filter(|case| args.most_calls.is_none_or(|most| case.case.calls() <= most));
-    let mut results: Vec<_> = cases.map(play).collect();
+    let cases = args.selection.cases(FleetCase::new, |fleet| &fleet.case);
+    let mut results: Vec<_> = cases.into_iter().map(play).collect();
 
     let calls: usize = results.iter().map(|played| played.case.case.calls()).sum();
     println!("{calls} calls\n\n{}", Summary::HEADING);
@@ -74,13 +59,14 @@ fn main() -> std::io::Result<()> {
     });
     print_groups(&results, |case| case.case.family());
 
-    print_worst(&mut results, args.worst, |played| {
-        played.shared.efficiency - played.single.efficiency
-    });
-    print_worst(&mut results, args.worst, |played| {
-        played.single.rejected - played.shared.rejected
-    });
-    print_worst(&mut results, args.worst, |played| -played.round_trips);
+    let merits: [fn(&Played) -> f64; 3] = [
+        |played| played.shared.efficiency - played.single.efficiency,
+        |played| played.single.rejected - played.shared.rejected,
+        |played| -played.round_trips,
+    ];
+    for merit in merits {
+        args.selection.print_worst(&mut results, merit, describe);
+    }
     Ok(())
 }
 
@@ -109,28 +95,25 @@ fn print_groups(results: &[Played], group_of: fn(&FleetCase) -> &'static str) {
     for (group, members) in groups {
         let mut trips: Vec<_> = members.iter().map(|played| played.round_trips).collect();
         trips.sort_by(f64::total_cmp);
-        let at = |share: f64| trips[((trips.len() - 1) as f64 * share).round() as usize];
+        let at = |share| quantile(&trips, share);
         let summary = Summary::of(members.iter().map(|played| played.shared));
         println!("| {group} | {summary} {:.2} | {:.2} |", at(0.5), at(0.95));
     }
 }
 
-fn print_worst(results: &mut [Played], count: usize, merit: fn(&Played) -> f64) {
-    results.sort_by(|one, other| merit(one).total_cmp(&merit(other)));
-    for (rank, played) in results.iter().take(count).enumerate() {
-        println!(
-            "{}seed {}: rate {:.1}% ({:.1}%), rejected {:.1}% ({:.1}%), lost {}, trips {:.2}: {}",
-            if rank == 0 { "\n" } else { "" },
-            played.case.case.seed,
-            100.0 * played.shared.efficiency,
-            100.0 * played.single.efficiency,
-            100.0 * played.shared.rejected,
-            100.0 * played.single.rejected,
-            played.shared.lost,
-            played.round_trips,
-            played.case,
-        );
-    }
+/// A single process's figures are in brackets.
+fn describe(played: &Played) -> String {
+    format!(
+        "seed {}: rate {:.1}% ({:.1}%), rejected {:.1}% ({:.1}%), lost {}, trips {:.2}: {}",
+        played.case.case.seed,
+        100.0 * played.shared.efficiency,
+        100.0 * played.single.efficiency,
+        100.0 * played.shared.rejected,
+        100.0 * played.single.rejected,
+        played.shared.lost,
+        played.round_trips,
+        played.case,
+    )
 }
 
 /// Eight connections with ten callers each, for fifteen seconds. Heartbeats count too.

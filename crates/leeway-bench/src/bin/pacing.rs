@@ -4,32 +4,19 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::Parser;
-use leeway_bench::simulation::{Case, Contender, Score, Summary, chart, play};
+use leeway_bench::simulation::{Case, Contender, Score, Selection, Summary, chart, play};
 
 /// Scores pacing against the ideal schedule, over seeded cases on the paused clock.
 #[derive(Parser)]
 struct Args {
-    /// The seed of the first case.
-    #[arg(long, default_value_t = 20_000)]
-    seed: u64,
-    /// How many seeds to draw cases from.
-    #[arg(long, default_value_t = 400)]
-    cases: u64,
+    #[command(flatten)]
+    selection: Selection,
     /// Draw two to five providers with outages, and run tower-leeway alone.
     #[arg(long)]
     routed: bool,
     /// Leave out the other libraries.
     #[arg(long)]
     alone: bool,
-    /// Keep only the cases whose description holds this text.
-    #[arg(long, default_value = "")]
-    only: String,
-    /// Keep only the cases with at most this many calls.
-    #[arg(long)]
-    most_calls: Option<usize>,
-    /// List this many of the slowest cases, and as many of the most rejected.
-    #[arg(long, default_value_t = 0)]
-    worst: usize,
     /// Draw the chart into this SVG file.
     #[arg(long)]
     chart: Option<PathBuf>,
@@ -42,9 +29,7 @@ fn main() -> std::io::Result<()> {
     } else {
         Case::single
     };
-    let mut cases: Vec<_> = (args.seed..).take(args.cases as usize).map(draw).collect();
-    cases.retain(|case| case.to_string().contains(&args.only));
-    cases.retain(|case| args.most_calls.is_none_or(|most| case.calls() <= most));
+    let cases = args.selection.cases(draw, |case| case);
     println!(
         "{} calls\n\n{}",
         cases.iter().map(Case::calls).sum::<usize>(),
@@ -73,8 +58,9 @@ fn main() -> std::io::Result<()> {
     if !args.routed {
         print_families(&ours);
     }
-    print_worst(&mut ours, args.worst, |score| score.efficiency);
-    print_worst(&mut ours, args.worst, |score| -score.rejected);
+    let selection = &args.selection;
+    selection.print_worst(&mut ours, |(_, score)| score.efficiency, describe);
+    selection.print_worst(&mut ours, |(_, score)| -score.rejected, describe);
     args.chart
         .map_or(Ok(()), |path| std::fs::write(path, chart(&results)))
 }
@@ -94,17 +80,13 @@ fn print_families(scores: &[(&Case, Score)]) {
     }
 }
 
-fn print_worst(scores: &mut [(&Case, Score)], count: usize, merit: fn(&Score) -> f64) {
-    scores.sort_by(|(_, one), (_, other)| merit(one).total_cmp(&merit(other)));
-    for (rank, (case, score)) in scores.iter().take(count).enumerate() {
-        println!(
-            "{}seed {}: rate {:.1}%, rejected {:.1}%, lost {}, ideal {:.0?}: {case}",
-            if rank == 0 { "\n" } else { "" },
-            case.seed,
-            100.0 * score.efficiency,
-            100.0 * score.rejected,
-            score.lost,
-            score.ideal,
-        );
-    }
+fn describe((case, score): &(&Case, Score)) -> String {
+    format!(
+        "seed {}: rate {:.1}%, rejected {:.1}%, lost {}, ideal {:.0?}: {case}",
+        case.seed,
+        100.0 * score.efficiency,
+        100.0 * score.rejected,
+        score.lost,
+        score.ideal,
+    )
 }

@@ -7,6 +7,7 @@ mod contender;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod ideal;
+mod selection;
 mod summary;
 mod supplier;
 
@@ -25,7 +26,8 @@ use self::contender::Client;
 pub use self::contender::Contender;
 #[cfg(feature = "fleet")]
 pub use self::fleet::{FleetCase, Sharing};
-pub use self::summary::Summary;
+pub use self::selection::Selection;
+pub use self::summary::{Summary, quantile};
 
 /// How one contender did on one case.
 #[derive(Clone, Copy, Debug)]

@@ -35,7 +35,7 @@ impl Summary {
 }
 
 /// The value that `share` of the `sorted` figures are below.
-pub(super) fn quantile(sorted: &[f64], share: f64) -> f64 {
+pub fn quantile(sorted: &[f64], share: f64) -> f64 {
     let index = (sorted.len().saturating_sub(1) as f64 * share).round() as usize;
     sorted.get(index).copied().unwrap_or(f64::NAN)
 }
