@@ -3,12 +3,10 @@
 mod curl;
 mod report;
 
-use std::{
-    error::Error,
-    io::{self, IsTerminal, Read},
-    time::SystemTime,
-};
+use std::io::{self, IsTerminal, Read};
+use std::time::SystemTime;
 
+use tower::BoxError;
 use tower_leeway::reading::Reader;
 
 const MAX_INPUT_MIB: u64 = 64;
@@ -30,7 +28,7 @@ fn parse_time(text: &str) -> Result<SystemTime, String> {
 }
 
 /// Reads a response from standard input and prints the explanation.
-pub(crate) fn run(args: &Args) -> Result<(), Box<dyn Error + Send + Sync>> {
+pub(crate) fn run(args: &Args) -> Result<(), BoxError> {
     if io::stdin().is_terminal() {
         eprintln!("Paste a response as `curl -i` prints it, then press Ctrl-D.");
     }
@@ -43,7 +41,7 @@ pub(crate) fn run(args: &Args) -> Result<(), Box<dyn Error + Send + Sync>> {
     crate::print(&explain(&input, args)?)
 }
 
-fn explain(input: &[u8], args: &Args) -> Result<String, Box<dyn Error + Send + Sync>> {
+fn explain(input: &[u8], args: &Args) -> Result<String, BoxError> {
     let response = curl::parse(input)?;
     let now = || args.now.unwrap_or_else(SystemTime::now);
     let reading = Reader::new().read(response.status(), response.headers(), response.body(), now);

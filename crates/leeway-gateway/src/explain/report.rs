@@ -1,8 +1,10 @@
 //! A reading, written for a program or for a person.
 
-use std::{fmt, time::Duration};
+use std::fmt;
+use std::time::Duration;
 
-use http::{Response, header::CONTENT_ENCODING};
+use http::Response;
+use http::header::CONTENT_ENCODING;
 use serde::Serialize;
 use tower_leeway::reading::{QuotaReport, Reading, Refill, Unit, Verdict};
 
@@ -150,12 +152,7 @@ fn describe(quota: &QuotaReport) -> String {
         .limit
         .map(|limit| format!(" of {limit}"))
         .unwrap_or_default();
-    let unit = match quota.unit {
-        Unit::Requests => "requests",
-        Unit::InputTokens => "input tokens",
-        Unit::OutputTokens => "output tokens",
-        _ => "tokens",
-    };
+    let unit = quota.unit.as_str().replace('_', " ");
     let mut text = format!("{about}{}{limit} {unit} left", quota.remaining);
     if let Some(window) = quota.window {
         text += &format!(" in a window of {}", spelled(window));

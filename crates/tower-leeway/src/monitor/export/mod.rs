@@ -12,7 +12,6 @@ use super::figures::{Count, Timing};
 use super::{Monitor, Snapshot};
 use crate::failover::BreakerState;
 use crate::rate::{QuotaLevel, QuotaStatus};
-use crate::reading::Unit;
 
 /// Hosts and models come from callers, so only so many quotas, and as many breakers, have labels
 /// of their own. The first to be seen keep them.
@@ -237,7 +236,7 @@ impl Gauges {
                 .filter(|other| other.unit == level.unit)
                 .count();
             let own = [
-                ("unit", unit_name(level.unit).into()),
+                ("unit", level.unit.as_str().into()),
                 ("window", window.to_string()),
             ];
             self.read(&OF_LEVELS, level, &[labels, &own[..]].concat());
@@ -273,15 +272,6 @@ fn is_in_force(quota: &QuotaStatus) -> bool {
         || quota.waiting > 0
         || quota.paused_for.is_some()
         || quota.unreported_per_second.is_some()
-}
-
-fn unit_name(unit: Unit) -> &'static str {
-    match unit {
-        Unit::Requests => "requests",
-        Unit::Tokens => "tokens",
-        Unit::InputTokens => "input_tokens",
-        Unit::OutputTokens => "output_tokens",
-    }
 }
 
 fn provider_labels(route: &str, provider: &str) -> Labels {
