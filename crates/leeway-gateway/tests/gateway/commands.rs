@@ -74,6 +74,25 @@ async fn files_saved_on_windows_read_the_same() {
 }
 
 #[tokio::test]
+async fn a_ceiling_of_zero_is_a_mistake_and_no_panic() {
+    let provider = "[[route.provider]]\nurl = 'http://127.0.0.1:1'";
+    for (terms, key) in [
+        ("limit = 0, per = '1s'", "limit"),
+        ("limit = 1, per = '0s'", "per"),
+        ("limit = 1, per = '1s', burst = 0", "burst"),
+    ] {
+        for kind in ["request_ceiling", "token_ceiling"] {
+            let ceiling = format!("{kind} = {{ {terms} }}");
+            for tables in [[&ceiling, provider], [provider, &ceiling]] {
+                let settings = format!("[[route]]\n{}", tables.join("\n"));
+                let error = check(settings, &[]).await.unwrap_err();
+                assert!(error.contains(&format!(".{kind}.{key}: ")), "{error}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn an_address_open_to_other_machines_needs_a_token() {
     let settings = EXAMPLE.replace("listen = \"127.0.0.1", "listen = \"0.0.0.0");
     let error = check(&settings, KEYS).await.unwrap_err();

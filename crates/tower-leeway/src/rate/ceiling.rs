@@ -39,9 +39,10 @@ impl Ceiling {
     /// `amount` in each `period`, all of which may go at once after a quiet time.
     ///
     /// # Panics
-    /// If `amount` is zero, as do the other constructors.
+    /// If `amount` or `period` is zero.
     pub fn new(amount: u32, period: Duration) -> Self {
         let burst = NonZeroU32::new(amount).expect("a ceiling must be above zero");
+        assert!(!period.is_zero(), "a ceiling's period must be above zero");
         Self {
             interval: period / amount,
             burst,
@@ -49,11 +50,17 @@ impl Ceiling {
     }
 
     /// `amount` a second.
+    ///
+    /// # Panics
+    /// If `amount` is zero.
     pub fn per_second(amount: u32) -> Self {
         Self::new(amount, Duration::from_secs(1))
     }
 
     /// `amount` a minute.
+    ///
+    /// # Panics
+    /// If `amount` is zero.
     pub fn per_minute(amount: u32) -> Self {
         Self::new(amount, Duration::from_secs(60))
     }
@@ -229,5 +236,36 @@ impl StateStore for FullAt {
         F: Fn(Option<Nanos>) -> Result<(T, Nanos), E>,
     {
         decide(Some(Nanos::new(self.0.load(Relaxed)))).map(|(outcome, _)| outcome)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic = "a ceiling must be above zero"]
+    fn an_amount_of_zero_panics() {
+        let _ = Ceiling::per_second(0);
+    }
+
+    #[test]
+    #[should_panic = "period must be above zero"]
+    fn a_period_of_zero_is_not_taken_for_no_limit() {
+        let _ = Ceiling::new(1, Duration::ZERO);
+    }
+
+    #[test]
+    fn the_most_extreme_terms_do_not_overflow() {
+        for amount in [1, u32::MAX] {
+            for period in [Duration::from_nanos(1), Duration::MAX] {
+                for burst in [0, u32::MAX] {
+                    let limiter = Limiter::new(Ceiling::new(amount, period).burst(burst));
+                    limiter.charge(u64::MAX);
+                    limiter.charge(u64::MAX);
+                    assert!(limiter.ready_at(1).is_some(), "{:?}", limiter.ceiling);
+                }
+            }
+        }
     }
 }

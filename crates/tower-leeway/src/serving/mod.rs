@@ -88,11 +88,17 @@ impl CallerQuotaLayer {
     }
 
     /// `requests` a second.
+    ///
+    /// # Panics
+    /// If `requests` is zero.
     pub fn per_second(requests: u32) -> Self {
         Self::new(requests, Duration::from_secs(1))
     }
 
     /// `requests` a minute.
+    ///
+    /// # Panics
+    /// If `requests` is zero.
     pub fn per_minute(requests: u32) -> Self {
         Self::new(requests, Duration::from_secs(60))
     }
