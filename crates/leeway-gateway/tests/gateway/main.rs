@@ -8,3 +8,5 @@ mod proxying;
 mod redirects;
 mod safety;
 mod sdks;
+#[cfg(unix)]
+mod watch;
