@@ -2,7 +2,6 @@
 
 use bytes::Bytes;
 use http::StatusCode;
-use http::header::RETRY_AFTER;
 use http::request::Parts;
 use serde_json::json;
 
@@ -112,10 +111,6 @@ impl Provider {
                 .unwrap_or_else(|| echo(request)),
             Err(rejection) => settings.dialect.reject(rejection),
         };
-        if admission.is_err() && !settings.retry_after {
-            reply.headers.remove(RETRY_AFTER);
-            reply.headers.remove("retry-after-ms");
-        }
         levels.retain(|level| !level.hidden);
         let moment = Moment {
             levels,

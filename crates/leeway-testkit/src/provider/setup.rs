@@ -44,11 +44,6 @@ impl Provider {
         self.set(|settings| settings.tokens = Some(Arc::new(size)))
     }
 
-    /// Leaves `Retry-After` and `retry-after-ms` off the quotas' rejections.
-    pub fn without_retry_after(self) -> Self {
-        self.set(|settings| settings.retry_after = false)
-    }
-
     /// Answers any other credential with the dialect's [error](crate::Dialect::bad_key).
     pub fn key(self, key: impl Into<String>) -> Self {
         self.set(|settings| settings.key = Some(key.into()))
