@@ -12,6 +12,8 @@ use super::ledger::{Book, CAPACITY, Cursor, Exchange, MOST_DEBT, Micros, News};
 use crate::fleet::{Digest, Unavailable};
 
 /// Stands in for Redis in simulations. Layers that are given clones of it share their quotas.
+///
+/// It is public only for this project's benchmark, and may change in any release.
 #[derive(Clone, Debug)]
 pub struct MemoryLedger {
     round_trip: Duration,
@@ -58,12 +60,14 @@ impl MemoryLedger {
     }
 
     /// Whether exchanges fail.
-    pub fn set_down(&self, is_down: bool) {
+    #[cfg(test)]
+    pub(super) fn set_down(&self, is_down: bool) {
         self.state.lock().is_down = is_down;
     }
 
     /// Loses all that it holds.
-    pub fn empty(&self) {
+    #[cfg(test)]
+    pub(super) fn empty(&self) {
         let mut state = self.state.lock();
         state.journals.clear();
         state.ceilings.clear();
