@@ -21,6 +21,7 @@ use crate::{Body, Provider, ResponseFuture};
 /// let client = Network::new().host("a.test", &primary).host("b.test", &fallback);
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Network {
     hosts: Arc<HashMap<String, Provider>>,
 }
@@ -32,7 +33,6 @@ impl Network {
     }
 
     /// Puts `provider` at `host`, which is a name alone, or a name and a port.
-    #[must_use]
     pub fn host(mut self, host: impl Into<String>, provider: &Provider) -> Self {
         Arc::make_mut(&mut self.hosts).insert(host.into(), provider.clone());
         self

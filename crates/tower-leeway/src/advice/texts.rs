@@ -23,6 +23,7 @@ const USUAL_WAIT: Duration = Duration::from_secs(30);
 /// assert_eq!(advice.text(), "Busy. Come back in 12 seconds.");
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct AdviceTexts {
     replaced: Option<Arc<HashMap<Reason, String>>>,
 }
@@ -34,7 +35,6 @@ impl AdviceTexts {
     }
 
     /// Replaces the text for one reason.
-    #[must_use]
     pub fn set(mut self, reason: Reason, text: impl Into<String>) -> Self {
         Arc::make_mut(self.replaced.get_or_insert_default()).insert(reason, text.into());
         self

@@ -18,6 +18,7 @@ const MAX_TEXT_BYTES: usize = 16 << 20;
 /// What a tool hands back to the model.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use]
 pub struct ToolResult {
     /// The response's body, or the advice.
     pub text: String,

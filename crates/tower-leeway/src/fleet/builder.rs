@@ -177,7 +177,7 @@ impl fmt::Debug for FleetBuilder {
 }
 
 /// A [`Fleet`] cannot be made from these settings. The message never quotes them.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InvalidFleet(&'static str);
 
 impl fmt::Display for InvalidFleet {

@@ -66,6 +66,7 @@ impl Budget {
     }
 
     /// A budget within this one, as for a sub-agent.
+    #[must_use]
     pub fn child(&self, limits: BudgetLimits) -> Self {
         Self::new(limits).within(self)
     }

@@ -12,6 +12,7 @@ use crate::step::Refusal;
 /// let limits = BudgetLimits::new().calls(25).tokens(200_000).money(Money::from_cents(50));
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
 pub struct BudgetLimits {
     pub(crate) calls: Option<u64>,
     pub(crate) tokens: Option<u64>,
@@ -25,21 +26,18 @@ impl BudgetLimits {
     }
 
     /// Caps calls. A call counts once, however often it is sent.
-    #[must_use]
     pub fn calls(mut self, calls: u64) -> Self {
         self.calls = Some(calls);
         self
     }
 
     /// Caps input and output tokens together.
-    #[must_use]
     pub fn tokens(mut self, tokens: u64) -> Self {
         self.tokens = Some(tokens);
         self
     }
 
     /// Caps money. A call to a model with no [`Price`](crate::Price) is then refused.
-    #[must_use]
     pub fn money(mut self, money: Money) -> Self {
         self.money = Some(money);
         self

@@ -76,7 +76,7 @@ impl FromStr for Money {
 }
 
 /// The text is not an amount of [`Money`].
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InvalidMoney(());
 
 impl fmt::Display for InvalidMoney {
@@ -99,6 +99,7 @@ impl std::error::Error for InvalidMoney {}
 /// let search = Price::per_call(Money::from_micros(5000));
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
 pub struct Price {
     input: Money,
     cached_input: Money,
@@ -123,14 +124,12 @@ impl Price {
     }
 
     /// The price for a million input tokens read from the provider's prompt cache.
-    #[must_use]
     pub const fn cached_input(mut self, price: Money) -> Self {
         self.cached_input = price;
         self
     }
 
     /// A flat charge on top of the tokens.
-    #[must_use]
     pub const fn plus_per_call(mut self, price: Money) -> Self {
         self.call = price;
         self
