@@ -1,7 +1,8 @@
 //! A bounded map of shared state, which forgets what has been idle longest.
 
+use std::borrow::Cow;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -11,11 +12,22 @@ use tokio::time::Instant;
 /// A full table with nothing to forget is searched again this much later.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
+/// Most programs call a few origins with a few keys.
+const MAX_RESIDENTS: usize = 8;
+
+/// Shared state, borrowed where that spares the threads from contending for its reference count.
+pub(crate) type Held<'a, V> = Cow<'a, Arc<V>>;
+
 pub(crate) struct Table<K, V> {
+    /// The first keys. They are never forgotten, and so are found without a lock.
+    residents: Box<[OnceLock<Resident<K, V>>]>,
+    /// Of the other keys.
     capacity: usize,
     lifetime: Option<Duration>,
     state: Mutex<State<K, V>>,
 }
+
+type Resident<K, V> = (K, Arc<V>);
 
 struct State<K, V> {
     entries: HashMap<K, Entry<V>>,
@@ -33,11 +45,16 @@ impl<V> Entry<V> {
     }
 }
 
-impl<K: Hash + Eq, V> Table<K, V> {
+impl<K: Copy + Hash + Eq, V> Table<K, V> {
     /// For what can be learned again: when full, any entry that nobody holds may go.
     pub(crate) fn new(capacity: usize) -> Self {
+        Self::with_residents(capacity, MAX_RESIDENTS.min(capacity / 4))
+    }
+
+    fn with_residents(capacity: usize, residents: usize) -> Self {
         Self {
-            capacity,
+            residents: (0..residents).map(|_| OnceLock::new()).collect(),
+            capacity: capacity - residents,
             lifetime: None,
             state: Mutex::new(State {
                 entries: HashMap::default(),
@@ -50,17 +67,29 @@ impl<K: Hash + Eq, V> Table<K, V> {
     pub(crate) fn expiring(capacity: usize, lifetime: Duration) -> Self {
         Self {
             lifetime: Some(lifetime),
-            ..Self::new(capacity)
+            ..Self::with_residents(capacity, 0)
         }
     }
 
     /// The entry for `key`, made if need be. `None` if the table is full of entries that must stay.
+    #[inline]
     pub(crate) fn get_or_insert(
         &self,
         key: K,
         now: Instant,
-        make: impl FnOnce() -> V,
-    ) -> Option<Arc<V>> {
+        make: impl Fn() -> V,
+    ) -> Option<Held<'_, V>> {
+        for place in &self.residents {
+            // A thread that loses the race for a place finds its key there, or goes on to the next.
+            let (resident, value) = place.get_or_init(|| (key, Arc::new(make())));
+            if *resident == key {
+                return Some(Cow::Borrowed(value));
+            }
+        }
+        self.get_or_insert_other(key, now, make).map(Cow::Owned)
+    }
+
+    fn get_or_insert_other(&self, key: K, now: Instant, make: impl Fn() -> V) -> Option<Arc<V>> {
         let mut state = self.state.lock();
         if let Some(entry) = state.entries.get_mut(&key) {
             if self
@@ -83,16 +112,21 @@ impl<K: Hash + Eq, V> Table<K, V> {
     }
 
     pub(crate) fn get(&self, key: &K) -> Option<Arc<V>> {
-        Some(self.state.lock().entries.get(key)?.value.clone())
+        match self.residents().find(|(resident, _)| resident == key) {
+            Some((_, value)) => Some(value.clone()),
+            None => Some(self.state.lock().entries.get(key)?.value.clone()),
+        }
     }
 
     pub(crate) fn values(&self) -> Vec<Arc<V>> {
         let state = self.state.lock();
-        state
-            .entries
-            .values()
-            .map(|entry| entry.value.clone())
-            .collect()
+        let others = state.entries.values().map(|entry| &entry.value);
+        let residents = self.residents().map(|(_, value)| value);
+        residents.chain(others).cloned().collect()
+    }
+
+    fn residents(&self) -> impl Iterator<Item = &Resident<K, V>> {
+        self.residents.iter().map_while(OnceLock::get)
     }
 
     /// Forgets up to half of the entries at once, so that the search is rare.
@@ -144,25 +178,33 @@ mod tests {
     }
 
     #[test]
+    fn the_first_keys_and_the_later_ones_each_keep_one_value() {
+        let (table, now) = (Table::new(64), Instant::now());
+        for round in 0..2 {
+            for key in 0..20 {
+                let value = table.get_or_insert(key, now, || (key, round)).unwrap();
+                assert_eq!(**value, (key, 0));
+                assert_eq!(table.get(&key).as_deref(), Some(&(key, 0)));
+            }
+        }
+        assert_eq!(table.values().len(), 20);
+        for key in 20..1000 {
+            table.get_or_insert(key, now + SECOND * key, || (key, 0));
+            assert!(table.values().len() <= 64);
+        }
+    }
+
+    #[test]
     fn an_expiring_table_refuses_rather_than_forget_early() {
         let (table, start) = (Table::expiring(1, SECOND * 60), Instant::now());
-        table.get_or_insert("a", start, || 1);
-        assert_eq!(table.get_or_insert("b", start + SECOND, || 2), None);
-        assert_eq!(
-            table.get_or_insert("a", start + SECOND, || 3).as_deref(),
-            Some(&1)
-        );
-        assert_eq!(
-            table
-                .get_or_insert("a", start + SECOND * 61, || 4)
-                .as_deref(),
-            Some(&4)
-        );
-        assert_eq!(
-            table
-                .get_or_insert("b", start + SECOND * 121, || 5)
-                .as_deref(),
-            Some(&5)
-        );
+        let get = |key, seconds, new| {
+            let held = table.get_or_insert(key, start + SECOND * seconds, || new);
+            held.map(|value| **value)
+        };
+        get("a", 0, 1);
+        assert_eq!(get("b", 1, 2), None);
+        assert_eq!(get("a", 1, 3), Some(1));
+        assert_eq!(get("a", 61, 4), Some(4));
+        assert_eq!(get("b", 121, 5), Some(5));
     }
 }

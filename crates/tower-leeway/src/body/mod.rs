@@ -105,6 +105,11 @@ impl Body {
         matches!(self.rest, Rest::Nothing).then_some(&self.held)
     }
 
+    pub(crate) fn take_whole(&mut self) -> Option<Bytes> {
+        self.whole()?;
+        Some(std::mem::take(&mut self.held))
+    }
+
     /// Whether more may still come from the peer.
     pub(crate) fn is_open(&self) -> bool {
         matches!(self.rest, Rest::Stream(..))

@@ -143,13 +143,14 @@ impl SharedRuns {
             }
             hash_field(name, digester);
         });
-        self.runs.get_or_insert(subject, Instant::now(), || Run {
+        let run = self.runs.get_or_insert(subject, Instant::now(), || Run {
             fleet: fleet.clone(),
             keys: ["budget", "holds"].map(|kind| fleet.key(subject, kind)),
             idle: self.idle,
             turnstile: Turnstile::new(crate::gate::MAX_QUEUE),
             seen: Mutex::new(None),
-        })
+        });
+        Some(run?.into_owned())
     }
 }
 

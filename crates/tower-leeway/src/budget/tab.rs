@@ -1,10 +1,12 @@
 //! One pass of a call through a budget: reserved on the way down, settled on the way up.
 
+use std::borrow::Cow;
 use std::pin::pin;
 use std::sync::Arc;
 
 use crate::advice::Reason;
 use crate::call::Call;
+use crate::gate::Permit;
 use crate::report::Fate;
 use crate::spending::Shortfall;
 use crate::step::{Outgoing, Refusal};
@@ -185,7 +187,8 @@ async fn reserve(
         let has_turn = matches!(&turn, Some((account, _)) if *account == busy.id());
         if !has_turn {
             drop(turn.take());
-            let permit = busy.turnstile().enter_as(request, (), false).await;
+            let turnstile = Cow::Owned(busy.turnstile().clone());
+            let permit = Permit::take(turnstile, request, (), false).await;
             turn = Some((busy.id(), permit.map_err(|_| held_up())?));
             continue;
         }

@@ -60,8 +60,18 @@ pub enum Freshness {
 
 impl CallOptions {
     /// No choices: the layers decide.
-    pub fn new() -> Self {
-        Self::default()
+    pub const fn new() -> Self {
+        Self {
+            priority: None,
+            limits: Limits::NONE,
+            category: None,
+            budget: None,
+            run: None,
+            affinity: None,
+            freshness: None,
+            repeatable: None,
+            error_advice: None,
+        }
     }
 
     /// The call's place in every queue.

@@ -23,6 +23,7 @@ pub(crate) struct Call(Arc<Shared>);
 struct Shared {
     record: Mutex<Record>,
     is_serial: AtomicBool,
+    has_hand_offs: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -44,8 +45,16 @@ pub(crate) struct Record {
 impl Record {
     /// How often the call has been sent, counting sends in flight.
     pub(crate) fn sends(&self) -> u32 {
-        let finished = self.attempts.iter().filter(|attempt| attempt.was_sent());
-        (finished.count() + self.open.len()) as u32
+        (self.sent().count() + self.open.len()) as u32
+    }
+
+    /// The finished attempts, without the providers that were skipped.
+    pub(crate) fn sent(&self) -> impl Iterator<Item = &Attempt> {
+        self.attempts.iter().filter(|attempt| attempt.was_sent())
+    }
+
+    pub(crate) fn sent_to<'a>(&'a self, provider: &'a str) -> impl Iterator<Item = &'a Attempt> {
+        (self.sent()).filter(move |attempt| attempt.provider() == Some(provider))
     }
 
     pub(crate) fn has_send_in_flight(&self) -> bool {
@@ -87,6 +96,14 @@ impl Call {
         self.0.record.lock()
     }
 
+    /// What `read` makes of the call's sends. Before the first that is the default, and takes no lock.
+    pub(crate) fn recall<T: Default>(&self, read: impl FnOnce(&Record) -> T) -> T {
+        match self.0.has_hand_offs.load(Ordering::Relaxed) {
+            true => read(&self.record()),
+            false => T::default(),
+        }
+    }
+
     /// Notes that the call has one slot for all providers, and so room for one attempt at a time.
     pub(crate) fn make_serial(&self) {
         self.0.is_serial.store(true, Ordering::Relaxed);
@@ -100,17 +117,27 @@ impl Call {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
-    pub(crate) fn hand_off<'a>(&'a self, leg: &'a Leg, now: Instant) -> HandOff<'a> {
+    /// Opens a send, unless the call has had `max_sends`.
+    pub(crate) fn hand_off<'a>(
+        &'a self,
+        leg: &'a Leg,
+        now: Instant,
+        max_sends: u32,
+    ) -> Option<HandOff<'a>> {
         let mut record = self.record();
+        if record.sends() >= max_sends {
+            return None;
+        }
+        self.0.has_hand_offs.store(true, Ordering::Relaxed);
         record.hand_offs += 1;
         let id = record.hand_offs;
         record.open.push(id);
-        HandOff {
+        Some(HandOff {
             call: self,
             leg,
             id,
             sent: now,
-        }
+        })
     }
 }
 
@@ -128,6 +155,11 @@ pub(crate) struct HandOff<'a> {
 impl HandOff<'_> {
     pub(crate) fn is_claimed(&self) -> bool {
         !self.call.record().open.contains(&self.id)
+    }
+
+    /// Takes it back, for a request that could not be made after all.
+    pub(crate) fn withdraw(self) {
+        self.call.record().claim(self.id);
     }
 
     /// Records how the send went, and returns its index in the chain. `None` if it was claimed.

@@ -44,6 +44,16 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
+    pub(crate) const NONE: Self = Self {
+        deadline: None,
+        max_wait: None,
+        max_attempts: None,
+        attempt_timeout: None,
+        first_content_timeout: None,
+        idle_timeout: None,
+        fail_fast: None,
+    };
+
     fn merge(&self, other: &Self, pick: Pick) -> Self {
         Self {
             deadline: pick.of(self.deadline, other.deadline),

@@ -21,14 +21,15 @@ mod shared;
 mod tests;
 
 use std::fmt;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::advice::Reason;
 use crate::call::Settings;
-use crate::gate::{Gate, MAX_QUEUE, Slots};
+use crate::gate::{Gate, MAX_QUEUE, Permit, Slots};
 use crate::identity::fingerprint;
 use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
-use crate::table::Table;
+use crate::table::{Held, Table};
 
 /// How many providers may have calls in flight at once.
 const MAX_PROVIDERS: usize = 16_384;
@@ -98,13 +99,14 @@ impl ConcurrencyLimitLayer {
         here
     }
 
-    fn gate(&self, request: &Outgoing) -> Option<Arc<Gate<Slots>>> {
-        let key = match self.per_provider {
-            true => fingerprint(|hasher| request.hash_provider(hasher)),
-            false => 0,
+    fn gate(&self, request: &Outgoing) -> Option<Held<'_, Gate<Slots>>> {
+        let key = match (self.per_provider, &request.leg.provider) {
+            (true, Some(name)) => fingerprint(|hasher| (name, request.origin).hash(hasher)),
+            (true, None) => request.origin,
+            (false, _) => 0,
         };
-        let slots = Slots { free: self.limit };
-        (self.gates).get_or_insert(key, request.started, || Gate::new(slots, self.max_queue))
+        let make = || Gate::new(Slots { free: self.limit }, self.max_queue);
+        self.gates.get_or_insert(key, request.started, make)
     }
 }
 
@@ -122,7 +124,7 @@ impl Step for ConcurrencyLimitLayer {
         }
         // Under an overall limit another provider has no more room than this one.
         let impatient = request.leg.impatient && self.per_provider;
-        let permit = match gate.enter_as(request, (), impatient).await {
+        let permit = match Permit::take(gate, request, (), impatient).await {
             Ok(permit) => permit,
             Err(refusal) => return refusal.into(),
         };
@@ -130,10 +132,12 @@ impl Step for ConcurrencyLimitLayer {
         if let Some(cap) = &self.shared
             && let Some(fleet) = request.settings.fleet().cloned()
         {
-            return Box::pin(self.send_in_fleet(cap, fleet, permit, request, next)).await;
+            return Box::pin(self.send_in_fleet(cap, fleet, permit.into_owned(), request, next))
+                .await;
         }
         let mut outcome = next.send(request).await;
         if outcome.is_live_stream() {
+            let permit = permit.into_owned();
             outcome.on_end(move |_| drop(permit));
         }
         outcome

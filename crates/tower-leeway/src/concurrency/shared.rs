@@ -56,7 +56,7 @@ impl ConcurrencyLimitLayer {
         &self,
         cap: &SharedCap,
         fleet: Fleet,
-        permit: Permit<Slots>,
+        permit: Permit<'static, Slots>,
         request: &mut Outgoing,
         next: &N,
     ) -> Outcome<N::Error> {

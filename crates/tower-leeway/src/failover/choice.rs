@@ -117,7 +117,7 @@ impl ProviderFailoverLayer {
             let key = fingerprint(|hasher| key.hash(hasher));
             self.affinities
                 .get_or_insert(key, request.started, first)
-                .map(Affinity)
+                .map(|index| Affinity(index.into_owned()))
         });
         let usual = affinity
             .as_ref()
@@ -152,13 +152,7 @@ impl ProviderFailoverLayer {
     /// Narrows and sorts by what the call has met so far. Among equals, the `usual` one goes first.
     fn heed_attempts(&self, order: &mut Order, request: &Outgoing, usual: Option<usize>) {
         let record = request.call.record();
-        let tried = |index: usize| {
-            let name = Some(&self.members[index].provider.name);
-            record
-                .attempts
-                .iter()
-                .filter(move |attempt| attempt.provider.as_ref() == name && attempt.was_sent())
-        };
+        let tried = |index: usize| record.sent_to(&self.members[index].provider.name);
         let acted = order
             .iter()
             .copied()

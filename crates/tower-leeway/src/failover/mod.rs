@@ -54,10 +54,10 @@ use tokio::time::Instant;
 use crate::advice::Reason;
 use crate::call::{Allowance, Settings};
 use crate::gate::Gate;
-use crate::identity::{fingerprint, hash_origin, host_label};
+use crate::identity::host_label;
 use crate::monitor::Monitor;
 use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
-use crate::table::Table;
+use crate::table::{Held, Table};
 pub use adapter::{RequestAdapter, ResponseAdapter, Untranslatable};
 use breaker::Breaker;
 pub use breaker::{BreakerPolicy, BreakerState, Health};
@@ -182,12 +182,10 @@ impl ProviderFailoverLayer {
         listed.chain(self.origins.values())
     }
 
-    fn origin_breaker(&self, request: &Outgoing) -> Option<Arc<Gate<Breaker>>> {
-        let uri = &request.head.uri;
-        let key = fingerprint(|hasher| hash_origin(uri, hasher));
-        self.origins.get_or_insert(key, request.started, || {
-            Breaker::gate(host_label(uri).into())
-        })
+    fn origin_breaker(&self, request: &Outgoing) -> Option<Held<'_, Gate<Breaker>>> {
+        let make = || Breaker::gate(host_label(&request.head.uri).into());
+        self.origins
+            .get_or_insert(request.origin, request.started, make)
     }
 }
 

@@ -3,6 +3,7 @@
 //! A pacing layer beneath knows a rate limit better, and then this keeps only what is left: bad
 //! keys and stated outages.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -13,7 +14,6 @@ use crate::Verdict;
 use crate::advice::Reason;
 use crate::clock::{self, after, doubled};
 use crate::gate::{Blocked, Capacity, Gate, MAX_QUEUE, Permit};
-use crate::identity::fingerprint;
 use crate::step::{Finding, Outgoing, Refusal};
 use crate::table::Table;
 
@@ -40,27 +40,24 @@ impl Standings {
         }
     }
 
-    fn key(request: &Outgoing) -> u64 {
-        fingerprint(|hasher| request.hash_quota_key(hasher))
-    }
-
     pub(super) async fn enter(
         &self,
         request: &Outgoing,
-    ) -> Result<Option<Permit<Standing>>, Refusal> {
+    ) -> Result<Option<Permit<'static, Standing>>, Refusal> {
         if !self.any.load(Ordering::Relaxed) {
             return Ok(None);
         }
-        match self.table.get(&Self::key(request)) {
-            Some(gate) => gate.enter(request, ()).await.map(Some),
-            None => Ok(None),
-        }
+        let Some(gate) = self.table.get(&request.quota_key()) else {
+            return Ok(None);
+        };
+        let permit = Permit::take(Cow::Owned(gate), request, (), request.leg.impatient);
+        permit.await.map(Some)
     }
 
     pub(super) fn report(
         &self,
         request: &Outgoing,
-        permit: Option<Permit<Standing>>,
+        permit: Option<Permit<'_, Standing>>,
         sent: Instant,
         finding: &Finding,
     ) {
@@ -84,13 +81,13 @@ impl Standings {
             None if finding.verdict() == Verdict::Success => standing.served(sent),
             None => {}
         };
-        if let Some(permit) = permit {
+        if let Some(mut permit) = permit {
             permit.redeem(now, |standing, _| learn(standing));
             return;
         }
         self.any.store(true, Ordering::Relaxed);
         let make = || Gate::new(Standing::default(), MAX_QUEUE);
-        if let Some(gate) = self.table.get_or_insert(Self::key(request), now, make) {
+        if let Some(gate) = self.table.get_or_insert(request.quota_key(), now, make) {
             gate.update(now, learn);
         }
     }

@@ -1,5 +1,6 @@
 //! Waiting for something that another process may free, and that only asking the server reveals.
 
+use std::borrow::Cow;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +26,7 @@ pub(crate) struct Turnstile(Arc<Gate<Slots>>);
 pub(crate) struct Turn<'a> {
     gate: &'a Arc<Gate<Slots>>,
     cause: &'static str,
-    permit: Option<Permit<Slots>>,
+    permit: Option<Permit<'a, Slots>>,
     tries: u32,
 }
 
@@ -58,7 +59,8 @@ impl Turn<'_> {
     /// Waits until it is time for this call to ask again. False if it may wait no longer.
     pub(crate) async fn wait(&mut self, request: &Outgoing) -> bool {
         if self.permit.is_none() {
-            self.permit = self.gate.enter_as(request, (), false).await.ok();
+            let gate = Cow::Borrowed(self.gate);
+            self.permit = Permit::take(gate, request, (), false).await.ok();
             return self.permit.is_some();
         }
         let pause = pin!(sleep(polling_pause(self.tries)));

@@ -13,6 +13,7 @@ use std::task::Poll;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::permit::Waiting;
 use super::queue::Place;
 use super::{Blocked, Capacity, Gate, Permit};
 use crate::advice::Reason;
@@ -32,7 +33,7 @@ trait Joinable: Send + Sync {
 
 impl<C: Capacity> Joinable for (Arc<Gate<C>>, C::Demand) {
     fn join(&self, place: Place, now: Instant) -> Joined {
-        let waiting = self.0.join(place, self.1.clone(), now);
+        let waiting = Waiting::join(&self.0, place, self.1.clone(), now);
         Box::pin(async { Ok(Grant(Arc::new(Mutex::new(Some(Box::new(waiting.await?)))))) })
     }
 
@@ -108,13 +109,13 @@ impl fmt::Debug for Line {
 pub(crate) struct Grant(Arc<Mutex<Option<Box<dyn Any + Send>>>>);
 
 impl Grant {
-    pub(crate) fn take_for<C: Capacity>(&self, gate: &Arc<Gate<C>>) -> Option<Permit<C>> {
+    pub(super) fn take_for<C: Capacity>(&self, gate: &Arc<Gate<C>>) -> Option<C::Ticket> {
         let is_ours = |permit: &mut Box<dyn Any + Send>| {
-            let permit = permit.downcast_ref::<Permit<C>>();
+            let permit = permit.downcast_ref::<Permit<'_, C>>();
             permit.is_some_and(|permit| Arc::ptr_eq(permit.gate(), gate))
         };
         let permit = self.0.lock().take_if(is_ours)?;
-        permit.downcast().ok().map(|permit| *permit)
+        permit.downcast::<Permit<'_, C>>().ok()?.into_ticket()
     }
 
     pub(crate) fn is_unused(&self) -> bool {

@@ -5,6 +5,7 @@
 //! cancelling is free, and waiters are never polled while they wait.
 
 mod line;
+mod permit;
 mod queue;
 mod slots;
 mod state;
@@ -12,21 +13,19 @@ mod state;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::fmt;
-use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use crate::advice::Reason;
 use crate::clock;
 use crate::step::{Outgoing, Refusal};
 pub(crate) use line::{Grant, Line};
-use queue::{Key, Place};
+pub(crate) use permit::Permit;
 pub(crate) use slots::Slots;
 use state::State;
 
@@ -143,95 +142,34 @@ impl<C: Capacity> Gate<C> {
     pub(crate) fn update<T>(self: &Arc<Self>, now: Instant, change: impl FnOnce(&mut C) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state.capacity);
-        state.admit_waiters(self, now);
+        if !state.is_quiet() {
+            state.admit_waiters(self, now);
+        }
         result
     }
 
-    /// Takes room for `request`, waiting for as long as the call may.
-    ///
-    /// An impatient request is refused instead, with the [`Line`] that it could have joined.
+    /// [Takes a permit](Permit::take), as impatiently as the layers above ask.
     pub(crate) fn enter(
         self: &Arc<Self>,
         request: &Outgoing,
         demand: C::Demand,
-    ) -> impl Future<Output = Result<Permit<C>, Refusal>> {
-        self.enter_as(request, demand, request.leg.impatient)
+    ) -> impl Future<Output = Result<Permit<'_, C>, Refusal>> {
+        Permit::take(Cow::Borrowed(self), request, demand, request.leg.impatient)
     }
 
-    /// The same, for a gate at which it matters whether another provider could help.
-    pub(crate) async fn enter_as(
-        self: &Arc<Self>,
-        request: &Outgoing,
-        demand: C::Demand,
-        impatient: bool,
-    ) -> Result<Permit<C>, Refusal> {
-        if let Some(permit) = request
-            .leg
-            .grant
-            .as_ref()
-            .and_then(|grant| grant.take_for(self))
-        {
-            return Ok(permit);
-        }
-        match self.try_enter(request, &demand, clock::now()) {
-            Ok(permit) => Ok(permit),
-            // Boxed, so that calls which never wait do not carry the timer.
-            Err(blocked) => Box::pin(self.wait(request, demand, blocked, impatient)).await,
-        }
-    }
-
-    /// Takes room if there is some and nobody has a better claim to it.
+    /// Takes the room that the call has won already, or else any that nobody has a better claim to.
+    #[inline]
     fn try_enter(
         self: &Arc<Self>,
         request: &Outgoing,
         demand: &C::Demand,
-        now: Instant,
-    ) -> Result<Permit<C>, Blocked> {
-        let ticket = self
-            .state
-            .lock()
-            .try_admit(now, request.priority(), demand)?;
-        Ok(Permit::new(self.clone(), ticket))
-    }
-
-    /// The refusal for a request that is not to wait here.
-    fn bounce(self: &Arc<Self>, demand: C::Demand, blocked: &Blocked, now: Instant) -> Refusal {
-        Refusal {
-            line: Some(Line::new(self.clone(), demand)),
-            ..blocked.refusal(now)
+    ) -> Result<C::Ticket, Blocked> {
+        let grant = request.leg.grant.as_ref();
+        if let Some(ticket) = grant.and_then(|grant| grant.take_for(self)) {
+            return Ok(ticket);
         }
-    }
-
-    async fn wait(
-        self: &Arc<Self>,
-        request: &Outgoing,
-        demand: C::Demand,
-        mut blocked: Blocked,
-        impatient: bool,
-    ) -> Result<Permit<C>, Refusal> {
         let now = clock::now();
-        let place = Place::of(request, now, impatient || request.fails_fast());
-        if !place.gives_up(&blocked) {
-            let waiting = pin!(self.join(place, demand.clone(), now));
-            blocked = match request.wait(C::NAME, waiting).await {
-                Some(Ok(permit)) => return Ok(permit),
-                Some(Err(blocked)) => blocked,
-                None => self.state.lock().outlook(),
-            };
-        }
-        Err(self.bounce(demand, &blocked, clock::now()))
-    }
-
-    fn join(self: &Arc<Self>, place: Place, demand: C::Demand, now: Instant) -> Waiting<C> {
-        let (sender, answer) = oneshot::channel();
-        let mut state = self.state.lock();
-        let key = state.enqueue(place, demand, sender);
-        state.admit_waiters(self, now);
-        Waiting {
-            gate: self.clone(),
-            key,
-            answer,
-        }
+        (self.state.lock()).try_admit(now, request.priority(), demand)
     }
 }
 
@@ -240,79 +178,5 @@ impl<C: Capacity> fmt::Debug for Gate<C> {
         f.debug_struct("Gate")
             .field("of", &C::NAME)
             .finish_non_exhaustive()
-    }
-}
-
-/// Room taken at a gate. Dropping it gives the room back.
-pub(crate) struct Permit<C: Capacity> {
-    gate: Arc<Gate<C>>,
-    ticket: Option<C::Ticket>,
-}
-
-impl<C: Capacity> Permit<C> {
-    fn new(gate: Arc<Gate<C>>, ticket: C::Ticket) -> Self {
-        Self {
-            gate,
-            ticket: Some(ticket),
-        }
-    }
-
-    pub(crate) fn gate(&self) -> &Arc<Gate<C>> {
-        &self.gate
-    }
-
-    pub(crate) fn ticket(&self) -> Option<&C::Ticket> {
-        self.ticket.as_ref()
-    }
-
-    /// Ends the permit by telling the capacity what became of it.
-    pub(crate) fn redeem<T>(
-        mut self,
-        now: Instant,
-        tell: impl FnOnce(&mut C, C::Ticket) -> T,
-    ) -> Option<T> {
-        let ticket = self.ticket.take()?;
-        Some(self.gate.update(now, |capacity| tell(capacity, ticket)))
-    }
-}
-
-impl<C: Capacity> Drop for Permit<C> {
-    fn drop(&mut self) {
-        if let Some(ticket) = self.ticket.take() {
-            let now = clock::now();
-            self.gate
-                .update(now, |capacity| capacity.release(now, ticket));
-        }
-    }
-}
-
-/// A place in the queue. Dropping it leaves the queue, and gives back any room won meanwhile.
-struct Waiting<C: Capacity> {
-    gate: Arc<Gate<C>>,
-    /// `None` once the gate's answer has been taken.
-    key: Option<Key>,
-    answer: oneshot::Receiver<Result<C::Ticket, Blocked>>,
-}
-
-impl<C: Capacity> Future for Waiting<C> {
-    type Output = Result<Permit<C>, Blocked>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let answer = ready!(Pin::new(&mut self.answer).poll(cx));
-        self.key = None;
-        let ticket = answer.unwrap_or(Err(Blocked::new(Reason::Overloaded)))?;
-        Poll::Ready(Ok(Permit::new(self.gate.clone(), ticket)))
-    }
-}
-
-impl<C: Capacity> Drop for Waiting<C> {
-    fn drop(&mut self) {
-        let Some(key) = self.key else { return };
-        let (mut state, now) = (self.gate.state.lock(), clock::now());
-        state.queue.remove(key);
-        if let Ok(Ok(ticket)) = self.answer.try_recv() {
-            state.capacity.release(now, ticket);
-        }
-        state.admit_waiters(&self.gate, now);
     }
 }

@@ -95,11 +95,13 @@ impl<C: Capacity> State<C> {
         Some(self.queue.push(place, Waiter { demand, answer }))
     }
 
+    /// Whether a change of the capacity concerns nobody.
+    pub(super) fn is_quiet(&self) -> bool {
+        self.queue.len() == 0 && self.timer.is_none() && self.head.is_none()
+    }
+
     pub(super) fn admit_waiters(&mut self, gate: &Arc<Gate<C>>, now: Instant) {
         self.head = None;
-        if self.queue.len() == 0 && self.timer.is_none() {
-            return;
-        }
         let (mut passed, mut passed_count, mut recheck_at) = (None, 0, None);
         while let Some((key, place, waiter)) = self.queue.next(passed) {
             let blocked = match self.capacity.check(now, &waiter.demand) {

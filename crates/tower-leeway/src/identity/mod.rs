@@ -61,10 +61,9 @@ pub(crate) fn hash_field(field: impl AsRef<[u8]>, hasher: &mut impl Hasher) {
     hasher.write(field);
 }
 
-/// Feeds `hasher` the request's origin and credentials, in a form that does not depend on the
-/// order of its headers.
-pub(crate) fn hash_account(head: &Parts, hasher: &mut impl Hasher) {
-    hash_origin(&head.uri, hasher);
+/// Feeds `hasher` the request's credentials, in a form that does not depend on the order of its
+/// headers.
+pub(crate) fn hash_credentials(head: &Parts, hasher: &mut impl Hasher) {
     let mut credentials: smallvec::SmallVec<[_; 4]> = head
         .headers
         .iter()
@@ -117,6 +116,10 @@ pub(crate) fn hash_origin(uri: &Uri, hasher: &mut impl Hasher) {
     hash_field(authority, hasher);
 }
 
+pub(crate) fn origin_key(uri: &Uri) -> u64 {
+    fingerprint(|hasher| hash_origin(uri, hasher))
+}
+
 /// A key for in-process maps. Its seed is secret, so a peer cannot aim for a collision.
 pub(crate) fn fingerprint(feed: impl FnOnce(&mut FoldHasher<'static>)) -> u64 {
     static SEED: LazyLock<SeedableRandomState> = LazyLock::new(|| {
@@ -143,7 +146,10 @@ mod tests {
             request = request.header(*name, *value);
         }
         let (head, ()) = request.body(()).unwrap().into_parts();
-        fingerprint(|hasher| hash_account(&head, hasher))
+        fingerprint(|hasher| {
+            hash_origin(&head.uri, hasher);
+            hash_credentials(&head, hasher);
+        })
     }
 
     #[test]

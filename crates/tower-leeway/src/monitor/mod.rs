@@ -44,7 +44,7 @@ pub use figures::Figures;
 pub use histogram::Histogram;
 pub(crate) use observed::{Observed, count_trip};
 pub use snapshot::Snapshot;
-pub(crate) use spans::AttemptSpan;
+pub(crate) use spans::{AttemptSpan, call_span};
 
 /// Counts calls, and shows the state of quotas and breakers. Clones share the figures.
 ///

@@ -1,13 +1,13 @@
 //! Sees a call to its end, however that comes.
 
-use tracing::{Instrument, Span};
+use tracing::Span;
 
 use super::counting::Entry;
 use super::{events, spans};
 use crate::advice::Reason;
 use crate::identity::host_label;
 use crate::step::{Finding, Outgoing};
-use crate::{Body, ResponseFuture};
+use crate::{Body, clock};
 
 /// A request in a layer's hands. In the outermost layer, dropping it unended cancels the call.
 pub(crate) struct Observed {
@@ -26,27 +26,18 @@ pub(super) struct Ending<'a> {
 }
 
 impl Observed {
-    #[inline]
-    pub(crate) fn new(request: Outgoing, is_outermost: bool) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(request: Outgoing, span: Option<Box<Span>>, is_outermost: bool) -> Self {
         Self {
-            span: (is_outermost && spans::are_wanted())
-                .then(|| spans::call(&request))
-                .flatten(),
             request,
+            span,
             is_open: is_outermost,
         }
     }
 
-    /// The future that `run` makes of this, within the call's span.
-    #[inline]
-    pub(crate) fn run<E: 'static>(
-        self,
-        run: impl FnOnce(Self) -> ResponseFuture<E>,
-    ) -> ResponseFuture<E> {
-        match self.span.as_deref().cloned() {
-            None => run(self),
-            Some(span) => ResponseFuture::new(run(self).instrument(span)),
-        }
+    /// Until the call has ended.
+    pub(crate) fn is_outermost(&self) -> bool {
+        self.is_open
     }
 
     /// Notes the answer. What it spent is counted when its body has ended.
@@ -83,7 +74,7 @@ impl Observed {
         }
         let mut entry = monitor.map(|monitor| Entry::new(monitor, host));
         if let Some(entry) = &mut entry {
-            entry.answered(ending, request.started.elapsed(), record.waited);
+            entry.answered(ending, clock::now() - request.started, record.waited);
             entry.attempts(&record.attempts);
         }
         let Some(body) = running else {

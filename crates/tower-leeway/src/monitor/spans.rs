@@ -4,6 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 
+use http::request::Parts;
 use http::{Method, StatusCode, Uri};
 use tracing::field::{Empty, display};
 use tracing::level_filters::{LevelFilter, STATIC_MAX_LEVEL};
@@ -25,14 +26,14 @@ const LONG_SEGMENT: usize = 24;
 /// One load. The span macros are not enough: with tracing's `log` feature and no subscriber, they
 /// work out their fields anyway.
 #[inline]
-pub(super) fn are_wanted() -> bool {
+fn are_wanted() -> bool {
     Level::INFO <= STATIC_MAX_LEVEL && Level::INFO <= LevelFilter::current()
 }
 
 /// A span with the fields that calls and attempts have in common. `None` if it is filtered out.
 macro_rules! http_span {
-    ($name:literal, $request:expr, $($fields:tt)*) => {{
-        let (method, uri) = (method_name(&$request.head.method), &$request.head.uri);
+    ($name:literal, $head:expr, $($fields:tt)*) => {{
+        let (method, uri) = (method_name(&$head.method), &$head.uri);
         let span = tracing::info_span!(
             target: TARGET,
             $name,
@@ -49,10 +50,15 @@ macro_rules! http_span {
     }};
 }
 
-pub(super) fn call(request: &Outgoing) -> Option<Box<Span>> {
+#[inline]
+pub(crate) fn call_span(head: &Parts) -> Option<Box<Span>> {
+    are_wanted().then(|| call(head)).flatten()
+}
+
+fn call(head: &Parts) -> Option<Box<Span>> {
     http_span!(
         "leeway.call",
-        request,
+        head,
         leeway.provider = Empty,
         leeway.source = Empty,
         leeway.attempts = Empty,
@@ -172,7 +178,7 @@ fn attempt(request: &Outgoing) -> Option<Box<Span>> {
     };
     http_span!(
         "leeway.attempt",
-        request,
+        request.head,
         otel.name = name,
         otel.kind = "client",
         http.request.resend_count = (resends > 0).then_some(i64::from(resends)),

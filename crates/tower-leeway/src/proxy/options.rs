@@ -8,7 +8,7 @@ use http::request::Parts;
 use sfv::{Dictionary, ListEntry, Parser};
 
 use crate::identity::Digest;
-use crate::identity::{hash_account, hash_field};
+use crate::identity::{hash_credentials, hash_field, hash_origin};
 use crate::{CallOptions, Freshness, Priority};
 
 /// Keeps a caller from holding its place in a queue, and its body in memory, for ever.
@@ -87,7 +87,8 @@ fn freshness(value: &HeaderValue) -> Result<Freshness, InvalidHeader> {
 fn callers_own(head: &Parts, name: &HeaderValue) -> String {
     let digest = Digest::of("caller's name", |digester| {
         hash_field(name, digester);
-        hash_account(head, digester);
+        hash_origin(&head.uri, digester);
+        hash_credentials(head, digester);
     });
     digest.to_string()
 }

@@ -1,5 +1,6 @@
 //! The quotas of one origin, credential and model: one for each resource that the provider names.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::gate::Gate;
 use crate::identity::{fingerprint, host_label};
 use crate::quota::Quota;
 use crate::step::Outgoing;
+use crate::table::Held;
 
 /// Resources past this many share the quota of unknown routes.
 const MAX_RESOURCES: usize = 256;
@@ -101,11 +103,11 @@ impl Account {
         }
     }
 
-    pub(super) fn gate_for(&self, path: &str) -> SharedGate {
+    pub(super) fn gate_for(&self, path: &str) -> Held<'_, Gate<Pacer>> {
         if self.has_resources.load(Ordering::Acquire) {
-            self.routes.read().gate_for(path).clone()
+            Cow::Owned(self.routes.read().gate_for(path).clone())
         } else {
-            self.first.clone()
+            Cow::Borrowed(&self.first)
         }
     }
 

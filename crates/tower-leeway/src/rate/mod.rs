@@ -33,6 +33,7 @@ mod shared;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,17 +48,16 @@ use self::pacer::{InFlight, Pacer};
 use crate::advice::Reason;
 use crate::call::Settings;
 use crate::gate::{MAX_QUEUE, Permit};
-use crate::identity::fingerprint;
 use crate::quota::Demand;
 pub use crate::quota::{QuotaLevel, QuotaStatus};
 use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
 use crate::table::Table;
-use crate::{Profile, Verdict};
+use crate::{Attempt, Profile, Verdict};
 
 /// How many combinations of origin, credential and model are remembered.
 const MAX_ACCOUNTS: usize = 16_384;
 /// How often a waiting call follows its route to another resource's queue.
-const MAX_REROUTES: usize = 3;
+const MAX_REROUTES: u8 = 3;
 /// For a call rejected 2, 3 and more times: how long it leaves the probing to other calls, so that
 /// its few sends outlast the usual windows. Each is at most a share of the wait that it has left.
 const PROBING_RESTS: [(Duration, f64); 3] = [
@@ -209,14 +209,11 @@ impl RateHeaderLayer {
         let has_tokens = request.profile() == Profile::Llm || request.is_inference();
         #[cfg(feature = "ceilings")]
         let has_tokens = has_tokens || self.terms_for(request).ceilings.tokens.is_some();
-        let (repeat, rejections) = {
-            let record = request.call.record();
-            let sent = record.attempts.iter().filter(|attempt| attempt.was_sent());
-            let rejected = sent
-                .clone()
-                .filter(|attempt| attempt.verdict == Verdict::RateLimited);
-            (sent.count() > 0, rejected.count())
-        };
+        let (repeat, rejections) = request.call.recall(|record| {
+            let is_rejection = |attempt: &&Attempt| attempt.verdict == Verdict::RateLimited;
+            let rejections = record.sent().filter(is_rejection).count();
+            (record.sent().next().is_some(), rejections)
+        });
         Demand {
             priority: request.priority(),
             tokens: if has_tokens {
@@ -239,18 +236,23 @@ impl RateHeaderLayer {
         }
     }
 
-    async fn admit(&self, account: &Account, request: &Outgoing) -> Result<Permit<Pacer>, Refusal> {
-        let (path, demand) = (request.head.uri.path(), self.demand_of(request));
-        let mut gate = account.gate_for(path);
-        for _ in 0..MAX_REROUTES {
-            let admission = gate.enter(request, demand).await;
+    async fn admit<'a>(
+        &self,
+        account: &'a Account,
+        request: &Outgoing,
+    ) -> Result<Permit<'a, Pacer>, Refusal> {
+        let path = || request.head.uri.path();
+        let (mut gate, mut reroutes) = (account.gate_for(path()), 0);
+        loop {
+            let (demand, impatient) = (self.demand_of(request), request.leg.impatient);
+            let admission = Permit::take(gate.clone(), request, demand, impatient).await;
             // While the call waited, its route may have turned out to belong to another resource.
-            match account.better_gate(path, &gate, admission.is_ok()) {
-                Some(better) => gate = better,
-                None => return admission,
+            match account.better_gate(path(), &gate, admission.is_ok()) {
+                Some(better) if reroutes < MAX_REROUTES => gate = Cow::Owned(better),
+                _ => return admission,
             }
+            reroutes += 1;
         }
-        Box::pin(gate.enter(request, demand)).await
     }
 }
 
@@ -264,11 +266,11 @@ impl Step for RateHeaderLayer {
     async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
         let new_account = || Account::new(request, self);
         let Some(account) =
-            (self.accounts).get_or_insert(key_of(request), request.started, new_account)
+            (self.accounts).get_or_insert(request.quota_key(), request.started, new_account)
         else {
             return Refusal::because(Reason::Overloaded, "Too many quotas are in use.").into();
         };
-        let call = match self.admit(&account, request).await {
+        let mut call = match self.admit(&account, request).await {
             Ok(permit) => InFlight::new(permit),
             Err(refusal) => return refusal.into(),
         };
@@ -293,8 +295,4 @@ impl fmt::Debug for RateHeaderLayer {
             .field("terms", &self.terms)
             .finish_non_exhaustive()
     }
-}
-
-fn key_of(request: &Outgoing) -> u64 {
-    fingerprint(|hasher| request.hash_quota_key(hasher))
 }

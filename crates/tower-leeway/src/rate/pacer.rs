@@ -235,56 +235,56 @@ impl From<Wait> for Blocked {
 }
 
 /// A call that has been handed on. If it is dropped, the provider may have charged for it.
-pub(super) struct InFlight(Option<Permit<Pacer>>);
+pub(super) struct InFlight<'a>(Permit<'a, Pacer>);
 
-impl InFlight {
-    pub(super) fn new(permit: Permit<Pacer>) -> Self {
-        Self(Some(permit))
+impl<'a> InFlight<'a> {
+    pub(super) fn new(permit: Permit<'a, Pacer>) -> Self {
+        Self(permit)
     }
 
     /// Tells the quota how the call went. Returns a settlement if the reply's usage is wanted.
     pub(super) fn finish(
-        mut self,
+        &mut self,
         account: &Account,
         path: &str,
         finding: &mut Finding,
     ) -> Option<Settlement> {
-        let unsent = matches!(finding.fate, Fate::NotSent | Fate::Unreached);
-        if !unsent && (finding.fate == Fate::Unknown || finding.source != Source::Upstream) {
+        let (permit, now) = (&mut self.0, clock::now());
+        if matches!(finding.fate, Fate::NotSent | Fate::Unreached) {
+            permit.redeem(now, |pacer, pass| pacer.release(now, pass));
             return None;
         }
-        let permit = self.0.take().filter(|_| !unsent)?;
+        if finding.fate == Fate::Unknown || finding.source != Source::Upstream {
+            return None;
+        }
         finding.paced = true;
-        let (now, reading) = (clock::now(), &finding.reading);
+        let reading = &finding.reading;
+        let answer = |pacer: &mut Pacer, pass| pacer.answered(now, pass, reading).then_some(pass);
         let named = reading.resource.as_ref();
-        let owner = named.and_then(|resource| account.learn_route(path, resource, permit.gate()));
-        let (gate, pass, wants_usage) = match owner {
-            None => {
-                let gate = permit.gate().clone();
-                let answer = |pacer: &mut Pacer, pass| (pass, pacer.answered(now, pass, reading));
-                let (pass, wants_usage) = permit.redeem(now, answer)?;
-                (gate, pass, wants_usage)
-            }
-            Some(owner) => {
+        match named.and_then(|resource| account.learn_route(path, resource, permit.gate())) {
+            None => Some(Settlement {
+                pass: permit.redeem(now, answer)??,
+                gate: permit.gate().clone(),
+            }),
+            Some(gate) => {
                 let demand = permit.redeem(now, |pacer, pass| {
                     pacer.release(now, pass);
                     pass.demand
                 })?;
-                let (pass, wants_usage) = owner.update(now, |pacer| {
+                let pass = gate.update(now, |pacer| {
                     let pass = pacer.charge(now, &demand);
-                    (pass, pacer.answered(now, pass, reading))
-                });
-                (owner, pass, wants_usage)
+                    answer(pacer, pass)
+                })?;
+                Some(Settlement { gate, pass })
             }
-        };
-        wants_usage.then_some(Settlement { gate, pass })
+        }
     }
 }
 
-impl Drop for InFlight {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
-        if let Some(permit) = self.0.take() {
-            permit.redeem(clock::now(), Pacer::unanswered);
+        if self.0.ticket().is_some() {
+            self.0.redeem(clock::now(), Pacer::unanswered);
         }
     }
 }

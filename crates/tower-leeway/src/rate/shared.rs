@@ -17,7 +17,7 @@ use crate::clock::before;
 use crate::fleet::Digest;
 use crate::fleet::quota::{Book, Fate, Ledger, Member, Move, Route};
 use crate::gate::Gate;
-use crate::identity::hash_field;
+use crate::identity::{hash_field, hash_origin};
 use crate::quota::{Demand, Quota, QuotaStatus, Ticket, Wait};
 use crate::step::Outgoing;
 use crate::tokens::Usage;
@@ -41,7 +41,10 @@ impl Sharing {
         Some(Self {
             ledger: simulated.cloned().or_else(fleet)?,
             book: Book {
-                account: Digest::of("quota", |digest| request.hash_quota_key(digest)),
+                account: Digest::of("quota", |digest| {
+                    hash_origin(&request.head.uri, digest);
+                    request.hash_quota_within_origin(digest);
+                }),
                 resource: None,
             },
         })

@@ -35,7 +35,7 @@ pub(crate) use attempt::Fate;
 pub struct Report {
     pub(crate) call: Call,
     pub(crate) finding: Finding,
-    pub(crate) advice: Option<Advice>,
+    pub(crate) advice: Option<Box<Advice>>,
 }
 
 /// Where a response came from.
@@ -87,7 +87,7 @@ impl Report {
 
     /// What to tell a model. `None` if the call succeeded.
     pub fn advice(&self) -> Option<&Advice> {
-        self.advice.as_ref()
+        self.advice.as_deref()
     }
 
     /// The name of the provider whose answer this is, if a failover layer chose it.

@@ -18,7 +18,7 @@ macro_rules! service {
         #[derive(Clone, Debug)]
         pub struct $service<S> {
             inner: S,
-            layer: ::std::sync::Arc<$layer>,
+            shell: ::std::sync::Arc<$crate::step::shell::Shell<$layer>>,
         }
 
         $crate::step::inner_accessors!($service);
@@ -27,16 +27,10 @@ macro_rules! service {
             type Service = $service<S>;
 
             fn layer(&self, inner: S) -> $service<S> {
-                if let Some(monitor) = self.settings.monitor() {
-                    $crate::step::Step::show_in(self, monitor);
-                    self.settings.show_in(monitor);
-                }
-                #[cfg(feature = "redis")]
-                if let Some(fleet) = self.settings.fleet() {
-                    $crate::step::Step::join(self, fleet);
-                }
-                let layer = ::std::sync::Arc::new(self.clone());
-                $service { inner, layer }
+                let mut settings = self.settings.clone();
+                $crate::step::Step::add_parts_settings(self, &mut settings);
+                let shell = $crate::step::shell::Shell::new(self.clone(), settings);
+                $service { inner, shell }
             }
         }
 
@@ -66,8 +60,7 @@ macro_rules! service {
 
             fn call(&mut self, request: ::http::Request<B>) -> Self::Future {
                 let replay = ($replay)(&request);
-                let (layer, inner) = (self.layer.clone(), self.inner.clone());
-                $crate::step::shell::serve(layer, &self.layer.settings, inner, request, replay)
+                $crate::step::shell::serve(&self.shell, self.inner.clone(), request, replay)
             }
         }
 

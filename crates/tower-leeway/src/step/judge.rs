@@ -102,7 +102,9 @@ pub(super) async fn response<E>(request: &Outgoing, outcome: &mut Outcome<E>, ti
         *finding = report.finding;
         return;
     }
-    let events = response.status().is_success() && is_event_stream(response.headers());
+    let is_streamed = response.body().is_open() || response.body().watch().is_some();
+    let events =
+        is_streamed && response.status().is_success() && is_event_stream(response.headers());
     // Boxed, so that calls which are still queueing do not carry it.
     let gave_up =
         response.body().is_open() && Box::pin(begin_body(request, response, timing, events)).await;

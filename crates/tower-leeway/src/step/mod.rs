@@ -4,7 +4,10 @@
 //! is [`Next`], to an [`Outcome`]. [`shell`] turns a step into a tower service, and [`wire`] turns
 //! the inner service into a `Next`. The ready-made stack chains six steps within one shell.
 
+mod arrival;
+mod beneath;
 mod declare;
+mod departure;
 mod judge;
 mod outcome;
 mod outgoing;
@@ -19,11 +22,16 @@ pub use shell::ResponseFuture;
 pub(crate) use wire::timed_out;
 
 pub(crate) trait Step: Send + Sync + 'static {
+    const IS_WHOLE_STACK: bool = false;
+
     fn run<N: Next>(
         &self,
         request: &mut Outgoing,
         next: &N,
     ) -> impl Future<Output = Outcome<N::Error>> + Send;
+
+    /// Adds the settings of the layers that this one is made of.
+    fn add_parts_settings(&self, _: &mut crate::call::Settings) {}
 
     /// Has the layer's state, if it has any to show, appear in the monitor's snapshots.
     fn show_in(&self, _: &crate::Monitor) {}

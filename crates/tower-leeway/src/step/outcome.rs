@@ -29,6 +29,15 @@ pub(crate) enum Reply<E> {
     Refused,
 }
 
+impl<E> Reply<E> {
+    pub(crate) fn response_mut(&mut self) -> Option<&mut Response<Body>> {
+        match self {
+            Self::Response(response) => Some(response),
+            _ => None,
+        }
+    }
+}
+
 /// What the layers make of a reply.
 #[derive(Clone, Debug)]
 pub(crate) struct Finding {

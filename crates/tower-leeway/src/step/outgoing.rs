@@ -2,7 +2,7 @@
 
 use std::hash::Hasher;
 use std::pin::Pin;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +10,7 @@ use http::Method;
 use http::request::Parts;
 use tokio::time::Instant;
 
-use crate::call::{Allowance, Call, CallOptions, Limits, RUN_ID, Settings};
+use crate::call::{Allowance, Call, CallOptions, Limits, RUN_ID, Record, Settings};
 use crate::clock::{self, after, before};
 use crate::gate::Grant;
 use crate::monitor::events;
@@ -29,6 +29,8 @@ pub(crate) struct Outgoing {
     pub(crate) head: Parts,
     /// `None` for a body that is streamed, and so can be sent only once.
     pub(crate) body: Option<Bytes>,
+    /// The fingerprint of the URI's origin, which several layers keep their state by.
+    pub(crate) origin: u64,
     pub(crate) call: Call,
     pub(crate) started: Instant,
     pub(crate) settings: Settings,
@@ -86,6 +88,7 @@ impl Outgoing {
             .is_some_and(|(a, b)| same_bytes(a, b));
         Self {
             is_inference: asks_a_model(&head),
+            origin: identity::origin_key(&head.uri),
             head,
             body,
             call: self.call.clone(),
@@ -131,7 +134,7 @@ impl Outgoing {
     }
 
     pub(crate) fn options(&self) -> &CallOptions {
-        static NONE: LazyLock<CallOptions> = LazyLock::new(CallOptions::new);
+        static NONE: CallOptions = CallOptions::new();
         self.options.as_deref().unwrap_or(&NONE)
     }
 
@@ -190,7 +193,7 @@ impl Outgoing {
     /// How many more times the call may be sent.
     pub(crate) fn sends_left(&self) -> u32 {
         self.max_attempts()
-            .saturating_sub(self.call.record().sends())
+            .saturating_sub(self.call.recall(Record::sends))
     }
 
     /// Whether the call is to be refused where it would have to wait for room.
@@ -255,16 +258,24 @@ impl Outgoing {
             .or_else(|| path.get(endpoint::model_span(path)?))
     }
 
-    /// Feeds `hasher` what a provider keeps its quotas per: origin, credentials and, for a
+    /// The fingerprint of what a provider keeps its quotas per: origin, credentials and, for a
     /// language-model API, the model.
-    pub(crate) fn hash_quota_key(&self, hasher: &mut impl Hasher) {
-        identity::hash_account(&self.head, hasher);
+    pub(crate) fn quota_key(&self) -> u64 {
+        identity::fingerprint(|hasher| {
+            hasher.write_u64(self.origin);
+            self.hash_quota_within_origin(hasher);
+        })
+    }
+
+    pub(crate) fn hash_quota_within_origin(&self, hasher: &mut impl Hasher) {
+        identity::hash_credentials(&self.head, hasher);
         if self.profile() == Profile::Llm {
             identity::hash_field(self.model().unwrap_or_default(), hasher);
         }
     }
 
     /// Feeds `hasher` which provider the request is for: its name, if it has one, and its origin.
+    #[cfg(feature = "redis")]
     pub(crate) fn hash_provider(&self, hasher: &mut impl Hasher) {
         identity::hash_field(self.leg.provider.as_deref().unwrap_or_default(), hasher);
         identity::hash_origin(&self.head.uri, hasher);

@@ -1,26 +1,27 @@
 //! The top edge of a service: from an HTTP request to a step, and from its outcome to a response.
 
 use std::fmt;
-use std::pin::{Pin, pin};
-use std::sync::{Arc, OnceLock};
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http::header::TRAILER;
-use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body as HttpBody;
-use tokio::time::Instant;
 use tower::{BoxError, Service};
+use tracing::Instrument;
 
-use super::outgoing::{asks_a_model, same_bytes};
-use super::wire::{Carried, Wire};
-use super::{Answer, Leg, Outcome, Outgoing, Refusal, Repeat, Reply, Step};
-use crate::advice::{Advice, Reason, forbid_retry};
-use crate::call::{Call, CallOptions, Settings};
+use super::Step;
+use super::arrival::{Carried, begin};
+use super::beneath::Beneath;
+use super::departure::depart;
+use super::wire::{Inner, Wire};
+use crate::Body;
+use crate::call::Settings;
 use crate::clock::Moment;
-use crate::monitor::Observed;
-use crate::{Body, Report, Source, Verdict};
+use crate::monitor::{Observed, call_span};
 
 /// A larger request body is sent once, untouched.
 pub(crate) const MAX_REPLAY_BYTES: usize = 32 << 20;
@@ -34,6 +35,17 @@ impl<E> ResponseFuture<E> {
         future: impl Future<Output = Result<Response<Body>, E>> + Send + 'static,
     ) -> Self {
         Self(Box::pin(future))
+    }
+
+    /// Allocates first, so that a large future is built in its place and not copied there.
+    #[inline(always)]
+    fn in_place<F>(make: impl FnOnce() -> F) -> Self
+    where
+        F: Future<Output = Result<Response<Body>, E>> + Send + 'static,
+    {
+        let place: Box<MaybeUninit<F>> = Box::new_uninit();
+        let future: Box<F> = Box::write(place, make());
+        Self(Box::into_pin(future))
     }
 }
 
@@ -72,9 +84,34 @@ where
     })
 }
 
+/// A step over one inner service. Clones of the service share it.
+#[derive(Debug)]
+pub(crate) struct Shell<T> {
+    step: T,
+    settings: Settings,
+    beneath: Beneath,
+}
+
+impl<T: Step> Shell<T> {
+    pub(crate) fn new(step: T, settings: Settings) -> Arc<Self> {
+        if let Some(monitor) = settings.monitor() {
+            step.show_in(monitor);
+            settings.show_in(monitor);
+        }
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = settings.fleet() {
+            step.join(fleet);
+        }
+        Arc::new(Self {
+            step,
+            settings,
+            beneath: Beneath::new(T::IS_WHOLE_STACK),
+        })
+    }
+}
+
 pub(crate) fn serve<T, S, B, R>(
-    step: Arc<T>,
-    settings: &Settings,
+    shell: &Arc<Shell<T>>,
     inner: S,
     request: Request<B>,
     replay: Option<Replay<B>>,
@@ -88,205 +125,41 @@ where
     R: HttpBody + Send + 'static,
     R::Error: Into<BoxError>,
 {
-    let (head, body) = request.into_parts();
-    let (request, mut arrival) = arrive(head, settings);
-    let (wire, mut unread) = Wire::new(inner, body, replay);
-    Observed::new(request, arrival.is_outermost).run(move |mut call| {
-        ResponseFuture::new(async move {
-            arrival.take_options(&mut call.request);
-            if let Some(body) = &mut unread {
-                if body.is_open() {
-                    let deadline = call.request.deadline();
-                    // Boxed, as a body that is not yet in memory is the rare case.
-                    Box::pin(body.read_ahead(MAX_REPLAY_BYTES, deadline, |_, _| false)).await;
-                }
-                if let Err(refusal) = arrival.take_body(&mut call.request, std::mem::take(body)) {
-                    return depart(&mut call, &arrival, refusal.into());
-                }
+    let (mut head, body) = request.into_parts();
+    let settings = &shell.settings;
+    let above = Carried::claim(&mut head, settings);
+    let is_outermost = above.is_none();
+    let span = is_outermost.then(|| call_span(&head)).flatten();
+    let future = ResponseFuture::in_place(|| {
+        let (inner, body) = Inner::new(inner, body, replay);
+        let shell = shell.clone();
+        let carried = above.unwrap_or_else(|| Carried::new_call(settings));
+        let (request, unread) = carried.with_request(head, body);
+        let mut call = Observed::new(request, span.clone(), is_outermost);
+        async move {
+            begin(&mut call.request, is_outermost);
+            if let Some(unread) = unread
+                && let Err(refusal) = Box::pin(unread.collect(&mut call.request)).await
+            {
+                return depart(&mut call, refusal.into());
             }
-            let outcome = pin!(step.run(&mut call.request, &wire)).await;
+            let wire = Wire {
+                inner: &inner,
+                beneath: &shell.beneath,
+            };
+            let outcome = shell.step.run(&mut call.request, &wire).await;
             // A monitor given to another layer, above or beneath, is known only through a call.
-            if let Some(monitor) = call.request.monitor().filter(|_| !arrival.has_monitor) {
-                step.show_in(monitor);
+            if let Some(monitor) = call.request.monitor()
+                && shell.settings.monitor().is_none()
+            {
+                shell.step.show_in(monitor);
                 call.request.settings.show_in(monitor);
             }
-            depart(&mut call, &arrival, outcome)
-        })
-    })
-}
-
-/// How the request reached this service.
-struct Arrival {
-    is_outermost: bool,
-    has_monitor: bool,
-    /// The scope around `Service::call`.
-    scoped: Option<Arc<CallOptions>>,
-    /// The body that the request's facts were read from.
-    known_body: Option<Bytes>,
-}
-
-/// Joins the call that a layer above has begun, or begins one.
-#[inline]
-fn arrive(mut head: Parts, own: &Settings) -> (Outgoing, Arrival) {
-    let carried = head.extensions.remove::<Carried>();
-    let mut arrival = Arrival {
-        is_outermost: carried.is_none(),
-        has_monitor: own.monitor().is_some(),
-        scoped: None,
-        known_body: None,
-    };
-    let has_idempotency_key = !head.method.is_safe()
-        && head
-            .headers
-            .keys()
-            .any(|name| name.as_str() == "idempotency-key");
-    let (call, started, settings, leg, options, facts) = match carried {
-        Some(mut above) => {
-            above.settings.absorb(own);
-            let mut record = above.call.record();
-            record.claim(above.hand_off);
-            record.settings = Some(above.settings.clone());
-            drop(record);
-            arrival.known_body = above.body;
-            (
-                above.call,
-                above.started,
-                above.settings,
-                above.leg,
-                above.options,
-                above.facts,
-            )
+            depart(&mut call, outcome)
         }
-        None => {
-            arrival.scoped = CallOptions::scoped();
-            (
-                Call::new(),
-                Instant::now(),
-                own.clone(),
-                Leg::default(),
-                None,
-                OnceLock::new(),
-            )
-        }
-    };
-    let request = Outgoing {
-        is_inference: asks_a_model(&head),
-        head,
-        body: None,
-        call,
-        started,
-        settings,
-        leg,
-        options,
-        facts,
-        has_idempotency_key,
-        keep: false,
-    };
-    (request, arrival)
-}
-
-impl Arrival {
-    fn take_options(&mut self, request: &mut Outgoing) {
-        if self.is_outermost {
-            // The scope may be around the future alone, as when a `Buffer` made the call.
-            request.options = self.scoped.take().or_else(CallOptions::scoped);
-        }
-        if let Some(own) = request.head.extensions.remove::<CallOptions>() {
-            request.options = Some(Arc::new(own.over(request.options.as_deref())));
-        }
-    }
-
-    fn take_body(&mut self, request: &mut Outgoing, body: Body) -> Result<(), Refusal> {
-        let Some(bytes) = body.whole() else {
-            return Err(
-                match body.is_open() && body.held().len() <= MAX_REPLAY_BYTES {
-                    true => Refusal::deadline(),
-                    false => Refusal::because(
-                        Reason::BadRequest,
-                        "Its body broke off, or did not end where its size and headers said.",
-                    ),
-                },
-            );
-        };
-        if !self
-            .known_body
-            .take()
-            .is_some_and(|known| same_bytes(&known, bytes))
-        {
-            request.facts.take();
-        }
-        request.body = Some(bytes.clone());
-        Ok(())
-    }
-}
-
-/// Makes the caller's response, with the report attached.
-fn depart<E>(
-    call: &mut Observed,
-    arrival: &Arrival,
-    outcome: Outcome<E>,
-) -> Result<Response<Body>, E> {
-    let (request, Answer { reply, mut finding }) = (&call.request, outcome.into_answer());
-    let refusal = finding.refusal.as_deref();
-    let reason = refusal
-        .map(|refusal| refusal.reason)
-        .or(Reason::of(finding.verdict()));
-    finding.unsure |= reason.is_some()
-        && (request.is_in_doubt()
-            || (finding.fate.may_have_acted() && request.repeat() != Repeat::Anywhere));
-    let advice = reason.map(|reason| {
-        let reason = if finding.unsure {
-            Reason::OutcomeUnknown
-        } else {
-            reason
-        };
-        let texts = request.settings.hook(|hooks| hooks.advice.clone());
-        let cause = refusal.and_then(|refusal| refusal.cause);
-        texts
-            .unwrap_or_default()
-            .advise_with_cause(reason, finding.wait(), cause)
     });
-    let answers_errors = || {
-        let hooks = request.settings.hooks.as_ref();
-        arrival.is_outermost && hooks.is_some_and(|hooks| hooks.answers_errors)
-    };
-    let reason = advice.as_ref().map(Advice::reason);
-    let mut response = match reply {
-        // A server would hang up on a body that has broken off, and its client's SDK send again.
-        Reply::Response(response)
-            if !(advice.is_some() && response.body().is_broken() && answers_errors()) =>
-        {
-            response
-        }
-        Reply::Error(error) if !answers_errors() => {
-            if let (Some(slot), Some(advice)) = (&request.options().error_advice, advice)
-                && arrival.is_outermost
-            {
-                slot.get_or_init(|| advice);
-            }
-            call.end(&finding, reason, None);
-            return Err(error);
-        }
-        Reply::Response(_) | Reply::Error(_) | Reply::Refused => {
-            finding.source = Source::Local;
-            advice
-                .as_ref()
-                .map(|advice| advice.to_response())
-                .unwrap_or_default()
-        }
-    };
-    if let Some(advice) = advice.as_ref().filter(|_| arrival.is_outermost) {
-        // An SDK that repeated a call which was already retried here would multiply the retries.
-        let retried = finding.verdict() == Verdict::Transient && request.call.record().sends() > 1;
-        if retried || !advice.reason().may_pass() {
-            forbid_retry(&mut response);
-        }
+    match span {
+        None => future,
+        Some(span) => ResponseFuture::new(future.instrument(*span)),
     }
-    call.end(&finding, reason, Some(&mut response));
-    response.extensions_mut().insert(Report {
-        call: call.request.call.clone(),
-        finding,
-        advice,
-    });
-    Ok(response)
 }

@@ -2,71 +2,64 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body as HttpBody;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::{BoxError, Service};
 
+use super::arrival::Carried;
+use super::beneath::Beneath;
 use super::judge::{self, Timing};
 use super::shell::Replay;
-use super::{Leg, Next, Outcome, Outgoing, Refusal, Repeat};
+use super::{Next, Outcome, Outgoing, Refusal, Repeat};
 use crate::advice::Reason;
-use crate::call::{Call, CallOptions, HandOff, Settings};
 use crate::clock::{self, after, before};
 use crate::monitor::AttemptSpan;
 use crate::report::Fate;
-use crate::tokens::RequestFacts;
-use crate::{Body, Profile};
+use crate::{Body, Profile, Report};
 
-/// The request extension by which a call reaches our layers further down.
-#[derive(Clone)]
-pub(super) struct Carried {
-    pub(super) hand_off: u32,
-    pub(super) call: Call,
-    pub(super) started: Instant,
-    pub(super) settings: Settings,
-    pub(super) leg: Leg,
-    pub(super) options: Option<Arc<CallOptions>>,
-    pub(super) facts: OnceLock<RequestFacts>,
-    pub(super) body: Option<Bytes>,
+pub(super) struct Wire<'a, S, B> {
+    pub(super) inner: &'a Inner<S, B>,
+    pub(super) beneath: &'a Beneath,
 }
 
-pub(super) struct Wire<S, B> {
-    /// The inner service, and a body that can be sent only once. The lock spares both from having
-    /// to be `Sync`.
-    inner: Mutex<(S, Option<B>)>,
+/// The inner service, and the means to make its requests.
+pub(super) struct Inner<S, B> {
+    /// With a body that can be sent only once. The lock spares both from having to be `Sync`.
+    service: Mutex<(S, Option<B>)>,
     rebuild: Option<fn(Bytes) -> B>,
 }
 
-impl<S, B> Wire<S, B> {
+impl<S, B> Inner<S, B> {
     /// Also returns the body, if it is to be collected.
+    #[inline]
     pub(super) fn new(inner: S, body: B, replay: Option<Replay<B>>) -> (Self, Option<Body>) {
         let (once, unread) = match &replay {
             Some(replay) => (None, Some((replay.open)(body))),
             None => (Some(body), None),
         };
-        let wire = Self {
-            inner: Mutex::new((inner, once)),
+        let inner = Self {
+            service: Mutex::new((inner, once)),
             rebuild: replay.map(|replay| replay.rebuild),
         };
-        (wire, unread)
+        (inner, unread)
     }
 
-    fn build(&self, request: &mut Outgoing) -> Option<Request<B>> {
-        let body = match request.body.clone().zip(self.rebuild) {
+    #[inline]
+    fn build(&self, head: &mut Parts, body: &Option<Bytes>, keep: bool) -> Option<Request<B>> {
+        let body = match body.clone().zip(self.rebuild) {
             Some((bytes, rebuild)) => rebuild(bytes),
-            None => self.inner.lock().1.take()?,
+            None => self.service.lock().1.take()?,
         };
-        let head = &mut request.head;
         let mut built = Request::new(body);
         *built.method_mut() = head.method.clone();
         *built.uri_mut() = head.uri.clone();
         *built.version_mut() = head.version;
-        if request.keep {
+        if keep {
             built.headers_mut().clone_from(&head.headers);
             built.extensions_mut().clone_from(&head.extensions);
         } else {
@@ -77,7 +70,7 @@ impl<S, B> Wire<S, B> {
     }
 }
 
-impl<S, B, R> Next for Wire<S, B>
+impl<S, B, R> Next for Wire<'_, S, B>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
     S::Future: Send,
@@ -90,7 +83,7 @@ where
 
     async fn send(&self, request: &mut Outgoing) -> Outcome<S::Error> {
         let deadline = request.deadline();
-        let mut service = self.inner.lock().0.clone();
+        let mut service = self.inner.service.lock().0.clone();
         match before(deadline, pin!(poll_fn(|cx| service.poll_ready(cx)))).await {
             Some(Ok(())) => {}
             Some(Err(error)) => return judge::unready(error),
@@ -100,19 +93,29 @@ where
         if now >= deadline {
             return Refusal::deadline().into();
         }
-        // Checked here too, since a hedge and a retry may both have seen one send left.
-        if request.sends_left() == 0 {
-            return Refusal::because(Reason::ProviderDown, "It has had all of its attempts.")
-                .into();
-        }
         // In a block, so that the future has no room set aside for the request.
         let (hand_off, response) = {
-            let Some(mut built) = self.build(request) else {
-                return Refusal::because(Reason::BadRequest, "Its body can be sent only once.")
-                    .into();
+            // Checked here too, since a hedge and a retry may both have seen one send left.
+            let Some(hand_off) = (request.call).hand_off(&request.leg, now, request.max_attempts())
+            else {
+                let cause = "It has had all of its attempts.";
+                return Refusal::because(Reason::ProviderDown, cause).into();
             };
-            let hand_off = request.call.hand_off(&request.leg, now);
-            built.extensions_mut().insert(carry(request, &hand_off));
+            let Some(mut built) = self
+                .inner
+                .build(&mut request.head, &request.body, request.keep)
+            else {
+                hand_off.withdraw();
+                let cause = "Its body can be sent only once.";
+                return Refusal::because(Reason::BadRequest, cause).into();
+            };
+            // A router may yet lead to layers of ours, which must see any budget and earlier sends.
+            let is_bare = hand_off.id == 1 && request.options.is_none();
+            if !(is_bare && self.beneath.seems_plain()) {
+                built
+                    .extensions_mut()
+                    .insert(Carried::of(request, hand_off.id));
+            }
             (hand_off, { service }.call(built))
         };
         let timing = Timing {
@@ -138,6 +141,7 @@ where
             }
         };
         clock::expire();
+        let has_report = outcome.response().map(|reply| Report::of(reply).is_some());
         judge::response(request, &mut outcome, timing).await;
         // A stream that said nothing in time is closed, or it would run on and be billed unseen.
         let is_open = |response: &Response<Body>| response.body().is_open();
@@ -149,25 +153,15 @@ where
             attempt.fate = outcome.finding.fate;
             attempt.status = outcome.response().map(Response::status);
         });
+        if let Some(has_report) = has_report {
+            self.beneath.replied(has_report || index.is_none());
+        }
         span.end(&outcome, index.is_some());
         match index {
             Some(index) => note_usage(request, &mut outcome, index),
             None => request.adopt_inner_settings(),
         }
         outcome
-    }
-}
-
-fn carry(request: &Outgoing, hand_off: &HandOff<'_>) -> Carried {
-    Carried {
-        hand_off: hand_off.id,
-        call: request.call.clone(),
-        started: request.started,
-        settings: request.settings.clone(),
-        leg: request.leg.clone(),
-        options: request.options.clone(),
-        facts: request.facts.clone(),
-        body: request.facts.get().and_then(|_| request.body.clone()),
     }
 }
 

@@ -242,10 +242,10 @@ impl Capacity for Breaker {
 }
 
 /// Takes a pass for one attempt, waiting for as long as the call may.
-pub(super) fn enter(
-    gate: &Arc<Gate<Breaker>>,
+pub(super) fn enter<'a>(
+    gate: &'a Arc<Gate<Breaker>>,
     request: &Outgoing,
-) -> impl Future<Output = Result<Permit<Breaker>, Refusal>> {
+) -> impl Future<Output = Result<Permit<'a, Breaker>, Refusal>> {
     #[cfg(feature = "redis")]
     shared::heed(gate, request);
     gate.enter(request, Arrival::default())
@@ -253,7 +253,7 @@ pub(super) fn enter(
 
 /// Tells the breaker how the attempt that it let through went.
 pub(super) fn report(
-    pass: Permit<Breaker>,
+    mut pass: Permit<'_, Breaker>,
     request: &Outgoing,
     finding: &Finding,
     policy: &BreakerPolicy,

@@ -1,5 +1,8 @@
 //! All the layers, in the recommended order.
 
+#[cfg(test)]
+mod tests;
+
 use crate::call::Settings;
 use crate::step::{Next, Outcome, Outgoing, Step, Then, service};
 use crate::{
@@ -62,9 +65,6 @@ impl LeewayLayer {
     #[cfg(feature = "cache")]
     pub fn cache(mut self, layer: impl Into<Option<crate::DedupeCacheLayer>>) -> Self {
         self.cache = layer.into();
-        if let Some(layer) = &self.cache {
-            self.settings.absorb(&layer.settings);
-        }
         #[cfg(feature = "redis")]
         self.scope_cache();
         self
@@ -72,14 +72,12 @@ impl LeewayLayer {
 
     /// Replaces the retry layer.
     pub fn retry(mut self, layer: ClassifiedRetryLayer) -> Self {
-        self.settings.absorb(&layer.settings);
         self.retry = layer;
         self
     }
 
     /// Replaces the failover layer, which by default has no providers and only keeps breakers.
     pub fn failover(mut self, layer: ProviderFailoverLayer) -> Self {
-        self.settings.absorb(&layer.settings);
         self.failover = layer;
         #[cfg(all(feature = "redis", feature = "cache"))]
         self.scope_cache();
@@ -88,21 +86,18 @@ impl LeewayLayer {
 
     /// Replaces the budget layer, which by default enforces only the budgets that calls bring.
     pub fn budget(mut self, layer: BudgetLayer) -> Self {
-        self.settings.absorb(&layer.settings);
         self.budget = layer;
         self
     }
 
     /// Replaces the pacing layer, which by default has no ceilings and learns every limit.
     pub fn rate(mut self, layer: RateHeaderLayer) -> Self {
-        self.settings.absorb(&layer.settings);
         self.rate = layer;
         self
     }
 
     /// Replaces the concurrency layer, which by default allows 8,192 calls to each provider.
     pub fn concurrency(mut self, layer: ConcurrencyLimitLayer) -> Self {
-        self.settings.absorb(&layer.settings);
         self.concurrency = layer;
         self
     }
@@ -129,6 +124,8 @@ impl Default for LeewayLayer {
 }
 
 impl Step for LeewayLayer {
+    const IS_WHOLE_STACK: bool = true;
+
     #[cfg(all(feature = "redis", feature = "cache"))]
     fn join(&self, fleet: &crate::Fleet) {
         self.cache.iter().for_each(|cache| cache.join(fleet));
@@ -143,6 +140,18 @@ impl Step for LeewayLayer {
         #[cfg(feature = "cache")]
         let next = Then(&self.cache, next);
         next.send(request).await
+    }
+
+    fn add_parts_settings(&self, settings: &mut Settings) {
+        #[cfg(feature = "cache")]
+        if let Some(cache) = &self.cache {
+            settings.absorb(&cache.settings);
+        }
+        settings.absorb(&self.retry.settings);
+        settings.absorb(&self.failover.settings);
+        settings.absorb(&self.budget.settings);
+        settings.absorb(&self.rate.settings);
+        settings.absorb(&self.concurrency.settings);
     }
 
     fn show_in(&self, monitor: &crate::Monitor) {
