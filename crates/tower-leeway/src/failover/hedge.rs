@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::route::Route;
 use crate::Verdict;
-use crate::clock::{self, after, before, least};
+use crate::clock::{self, after, before};
 use crate::gate::Grant;
 use crate::monitor::events;
 use crate::step::{Next, Outcome, Outgoing, Repeat};
@@ -26,7 +26,7 @@ struct Times {
     /// On spare quota only, as the user asked.
     hedge: Option<Instant>,
     /// At half of the time left, as after a failure.
-    relief: Option<Instant>,
+    relief: Instant,
 }
 
 fn halfway(request: &Outgoing, from: Instant) -> Instant {
@@ -47,9 +47,15 @@ impl Route<'_> {
         next: &N,
     ) -> (usize, Outcome<N::Error>) {
         let overtaken = AtomicBool::new(false);
-        let mut first = pin!(self.attempt(request, index, grant, &overtaken, next));
-        let times = self.times(request, index);
-        let at = least(times.hedge, times.relief).unwrap_or(after(times.start, Duration::MAX));
+        let fallbacks = self.fallbacks(request, index);
+        let mut first = pin!(self.attempt(request, index, fallbacks, grant, &overtaken, next));
+        if fallbacks == 0 || request.repeat() != Repeat::Anywhere {
+            return (index, first.await);
+        }
+        let times = self.times(request);
+        let at = times
+            .hedge
+            .map_or(times.relief, |hedge| hedge.min(times.relief));
         if let Some(outcome) = before(at, first.as_mut()).await {
             return (index, outcome);
         }
@@ -58,17 +64,15 @@ impl Route<'_> {
         Box::pin(race).await
     }
 
-    fn times(&self, request: &Outgoing, index: usize) -> Times {
-        let start = clock::now();
-        let has_others = self.fallbacks(request, index) > 0 && request.repeat() == Repeat::Anywhere;
-        let delay = self.layer.hedge_after.filter(|_| has_others);
+    fn times(&self, request: &Outgoing) -> Times {
+        let (start, delay) = (clock::now(), self.layer.hedge_after);
         if delay.is_some() && request.leg.retries.is_none() {
             self.layer.allowance.deposit();
         }
         Times {
             start,
             hedge: delay.map(|delay| after(start, delay)),
-            relief: has_others.then(|| halfway(request, start)),
+            relief: halfway(request, start),
         }
     }
 
@@ -81,13 +85,13 @@ impl Route<'_> {
         overtaken: &AtomicBool,
         next: &N,
     ) -> Option<(usize, Outcome<N::Error>)> {
-        if let Some(at) = times.hedge.filter(|at| Some(*at) < times.relief) {
+        if let Some(at) = times.hedge.filter(|at| *at < times.relief) {
             sleep_until(at).await;
             if let Some(success) = self.hedge(request, slow, at - times.start, next).await {
                 return Some(success);
             }
         }
-        sleep_until(times.relief?).await;
+        sleep_until(times.relief).await;
         // An attempt that is still queueing gets half of what is left in turn.
         while !request.call.record().has_send_in_flight() {
             let now = Instant::now();
@@ -137,7 +141,10 @@ impl Route<'_> {
         events::hedging(self.name(slow), delay);
         let (spare, overtaken) = (request.speculative(), AtomicBool::new(false));
         for index in self.others(request, slow).collect::<Vec<_>>() {
-            let outcome = self.attempt(&spare, index, None, &overtaken, next).await;
+            let fallbacks = self.fallbacks(&spare, index);
+            let outcome = self
+                .attempt(&spare, index, fallbacks, None, &overtaken, next)
+                .await;
             if outcome.finding.turned_away().is_none() {
                 return succeeded(&outcome).then_some((index, outcome));
             }
@@ -169,7 +176,7 @@ async fn race<E>(
         {
             second.set(None);
             if let Some(success) = result {
-                if failed.is_none() && times.relief.is_some_and(|relief| clock::now() >= relief) {
+                if failed.is_none() && clock::now() >= times.relief {
                     // One last poll has its breaker count the silence as a timeout.
                     overtaken.store(true, Ordering::Relaxed);
                     drop(first.as_mut().poll(cx));

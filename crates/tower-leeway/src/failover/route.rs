@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 use super::ProviderFailoverLayer;
 use super::choice::{Affinity, Order};
 use super::rewrite::{Target, rewrite};
-use crate::Verdict;
 use crate::advice::Reason;
 use crate::clock::{self, after};
 use crate::gate::{Grant, Line};
 use crate::monitor::events;
 use crate::step::{Finding, Next, Outcome, Outgoing, Refusal, Repeat};
+use crate::{Attempt, Verdict};
 
 /// A round ends in a send or a wait, so only a fault in a layer between ours could reach this.
 const MAX_ROUNDS: usize = 1024;
@@ -142,10 +142,7 @@ impl<'a> Route<'a> {
         }
         let failures = |index: &usize| {
             let record = request.call.record();
-            let there = (record.attempts.iter()).filter(|attempt| {
-                attempt.was_sent() && attempt.provider() == Some(self.name(*index))
-            });
-            there
+            (record.sent_to(self.name(*index)))
                 .filter(|attempt| attempt.verdict == Verdict::Transient)
                 .count()
         };
@@ -202,14 +199,9 @@ impl<'a> Route<'a> {
     /// How many providers the call has been sent to, if `index` is counted among them.
     fn providers_with(&self, request: &Outgoing, index: usize) -> usize {
         let record = request.call.record();
-        let sent = record.attempts.iter().filter(|attempt| attempt.was_sent());
-        let mut names: SmallVec<[_; 6]> = sent.filter_map(|attempt| attempt.provider()).collect();
-        names.extend(
-            self.slow
-                .iter()
-                .chain([&index])
-                .map(|index| self.name(*index)),
-        );
+        let mut names: SmallVec<[_; 6]> = record.sent().filter_map(Attempt::provider).collect();
+        let unfinished = self.slow.iter().chain([&index]);
+        names.extend(unfinished.map(|index| self.name(*index)));
         names.sort_unstable();
         names.dedup();
         names.len()
@@ -254,6 +246,7 @@ impl<'a> Route<'a> {
         &self,
         request: &Outgoing,
         index: usize,
+        fallbacks: u32,
         grant: Option<Grant>,
         overtaken: &AtomicBool,
         next: &N,
@@ -268,7 +261,7 @@ impl<'a> Route<'a> {
         leg.price = member.provider.price.clone().or(leg.price.take());
         leg.impatient = self.has_choice;
         leg.grant.clone_from(&grant);
-        leg.fallbacks = self.fallbacks(request, index);
+        leg.fallbacks = fallbacks;
         let outcome = member
             .attempt(&mut rewritten, &self.layer.breaker, overtaken, next)
             .await;
