@@ -109,8 +109,8 @@ static RULES: &[Rule] = &[
     bad_key(CLIENT, Code(&["UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException"])),
     // OpenAI answers 401 to a good key that lacks a scope.
     rule(|status| status == 401, Says(&["insufficient permissions", "missing scopes"]), Auth),
-    // OpenRouter's moderation.
-    rule(FORBIDDEN, Code(&["flagged_input"]), BadRequest),
+    // Moderation: OpenRouter, Exa.
+    rule(FORBIDDEN, Code(&["flagged_input", "PROHIBITED_CONTENT", "CONTENT_FILTER_ERROR"]), BadRequest),
     rule(FORBIDDEN, Says(&["requires moderation", "was flagged"]), BadRequest),
 
     // Busy or unwell under a 4xx: Mistral, Stripe, Bedrock.
@@ -143,6 +143,8 @@ const IMPLIED_STATUSES: &[(u16, &[&str])] = &[
     (400, &["not_found_error", "content_filter", "content_policy_violation", "INVALID_ARGUMENT"]),
     (400, &["invalid_image", "invalid_image_format", "invalid_image_url", "invalid_base64_image"]),
     (400, &["image_too_large", "image_too_small", "image_parse_error", "image_content_policy_violation"]),
+    (400, &["invalid_image_mode", "image_file_too_large", "unsupported_image_media_type", "empty_image_file"]),
+    (400, &["image_file_not_found", "failed_to_download_image", "bio_policy", "data_residency_mismatch"]),
 ];
 
 /// The same for an error that has only words.

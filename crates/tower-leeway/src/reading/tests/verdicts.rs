@@ -142,3 +142,16 @@ fn the_provider_can_forbid_a_retry() {
     assert!(!read("500 | x-should-retry: true", "").forbids_retry);
     assert!(!read("500", "").forbids_retry);
 }
+
+#[test]
+#[rustfmt::skip]
+fn refused_content_is_neither_a_bad_key_nor_an_outage() {
+    check(BadRequest, &[
+        ("403", r#"{"error":"Blocked.","tag":"PROHIBITED_CONTENT"}"#),
+        ("403", r#"{"error":"Blocked.","tag":"CONTENT_FILTER_ERROR"}"#),
+    ]);
+    for code in ["bio_policy", "data_residency_mismatch", "empty_image_file", "image_file_too_large"] {
+        let stream = format!("data: {{\"error\":{{\"code\":\"{code}\"}}}}\n\n");
+        check(BadRequest, &[("200 | content-type: text/event-stream", &stream)]);
+    }
+}
