@@ -1,6 +1,7 @@
 //! Which headers and query parameters carry credentials.
 
 use http::{HeaderName, HeaderValue};
+use percent_encoding::percent_decode_str;
 
 use super::name_of;
 
@@ -31,6 +32,40 @@ const HARMLESS_WORDS: &[&str] = &[
     "websocket",
 ];
 
+/// Parameters that hold what is searched for, which can look like anything.
+const SUBJECTS: &[&str] = &[
+    "q",
+    "query",
+    "search",
+    "search_query",
+    "keyword",
+    "keywords",
+    "term",
+    "text",
+    "prompt",
+    "url",
+];
+/// Parameters that may hold a secret of any shape.
+const DOUBTFUL_NAMES: &[&str] = &[
+    "sig",
+    "sign",
+    "hmac",
+    "pass",
+    "passwd",
+    "passcode",
+    "pw",
+    "otp",
+    "session",
+    "sessionid",
+    "session_id",
+    "sid",
+    "ticket",
+];
+/// Parameters that hold a key at some APIs, and a number or a short word at others.
+const AMBIGUOUS_NAMES: &[&str] = &["code", "k", "t", "ak", "sk", "tk"];
+/// No shorter value is taken for a key by its shape.
+const MIN_KEY_BYTES: usize = 8;
+
 fn contains_ignoring_case(name: &[u8], word: &str) -> bool {
     name.windows(word.len())
         .any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
@@ -42,10 +77,11 @@ fn names_a_secret(name: &str) -> bool {
         let start = name.len().checked_sub(word.len());
         start.is_some_and(|start| name[start..].eq_ignore_ascii_case(word.as_bytes()))
     };
-    SECRET_ENDINGS.iter().any(ends_with)
-        && !HARMLESS_WORDS
-            .iter()
-            .any(|word| contains_ignoring_case(name, word))
+    SECRET_ENDINGS.iter().any(ends_with) && !is_harmless(name)
+}
+
+fn is_harmless(name: &[u8]) -> bool {
+    (HARMLESS_WORDS.iter()).any(|word| contains_ignoring_case(name, word))
 }
 
 /// Whether the header says which account the request is for.
@@ -67,8 +103,9 @@ pub(crate) fn is_secret_parameter(pair: &str) -> bool {
             .any(is)
 }
 
-/// Whether a pair may be a secret and may as well be data, such as a `projectKey`, or is a
-/// signature. It can neither be left out of a request nor be shown to another provider.
+/// Whether a pair may be a secret and may as well be data: a `projectKey`, a signature, or a value
+/// that looks like a key under any name. It can neither be left out of a request nor be shown to
+/// another provider.
 pub(crate) fn is_doubtful_parameter(pair: &str) -> bool {
     const PLAIN_WORDS: &[&str] = &[
         "api",
@@ -85,5 +122,75 @@ pub(crate) fn is_doubtful_parameter(pair: &str) -> bool {
     let is = |word: &&str| name.eq_ignore_ascii_case(word);
     let has = |word: &&str| contains_ignoring_case(name.as_bytes(), word);
     let is_plain = || ["key", "token"].iter().any(is) || PLAIN_WORDS.iter().any(has);
-    is(&"sig") || has(&"signature") || (names_a_secret(name) && !is_plain())
+    if DOUBTFUL_NAMES.iter().any(is) || has(&"signature") {
+        return true;
+    }
+    if is_secret_parameter(pair) {
+        return names_a_secret(name) && !is_plain();
+    }
+    let value = pair.split_once('=').map_or(pair, |(_, value)| value);
+    if value.len() < MIN_KEY_BYTES || SUBJECTS.iter().any(is) {
+        return false;
+    }
+    let bytes = || percent_decode_str(value);
+    let is_one_word = || {
+        bytes().any(|byte| byte.is_ascii_alphabetic())
+            && !(value.contains('+') || bytes().any(|byte| byte == b' '))
+    };
+    (AMBIGUOUS_NAMES.iter().any(is) && is_one_word())
+        || (looks_random(bytes()) && !is_harmless(name.as_bytes()))
+}
+
+/// Whether text is unlike words, numbers and dates. It has a long run of letters and digits, or a
+/// shorter one that mixes the two, or at every few bytes such a mix or a capital within a word.
+fn looks_random(text: impl Iterator<Item = u8>) -> bool {
+    const LONG_RUN: usize = 20;
+    const BYTES_PER_ODDITY: usize = 4;
+    let (mut length, mut mixes, mut capitals, mut has_lower_case) = (0, 0, 0, false);
+    let (mut run, mut is_mixed, mut was_digit) = (0, false, false);
+    for byte in text {
+        length += 1;
+        if !byte.is_ascii_alphanumeric() {
+            (run, is_mixed) = (0, false);
+            continue;
+        }
+        if run > 0 && byte.is_ascii_digit() != was_digit {
+            (mixes, is_mixed) = (mixes + 1, true);
+        } else if run > 0 && byte.is_ascii_uppercase() {
+            capitals += 1;
+        }
+        has_lower_case |= byte.is_ascii_lowercase();
+        (run, was_digit) = (run + 1, byte.is_ascii_digit());
+        if run >= if is_mixed { MIN_KEY_BYTES } else { LONG_RUN } {
+            return true;
+        }
+    }
+    let oddities = mixes + if has_lower_case { capitals } else { 0 };
+    length >= 2 * MIN_KEY_BYTES && oddities * BYTES_PER_ODDITY >= length
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn random_keys_are_doubted_under_any_name() {
+        let (digits, lower) = ("0123456789", "abcdefghijklmnopqrstuvwxyz");
+        let base62 = [digits, lower, &lower.to_uppercase()].concat();
+        let mut random = fastrand::Rng::with_seed(1);
+        for (alphabet, length) in [
+            ("0123456789abcdef", 32),
+            (lower, 20),
+            (&base62, 20),
+            (&format!("{base62}-_"), 32),
+            (&format!("{base62}+/"), 44),
+        ] {
+            let letters: Vec<_> = alphabet.chars().collect();
+            for _ in 0..2000 {
+                let key = (0..length).map(|_| letters[random.usize(..letters.len())]);
+                let pair = format!("odd={}", key.collect::<String>());
+                assert!(is_doubtful_parameter(&pair), "{pair}");
+            }
+        }
+    }
 }

@@ -145,7 +145,8 @@ async fn errors_show_no_secret_parameter() {
         let provider = Provider::new("main", &url).secret_query("odd", SECRET);
         let providers = ProviderFailoverLayer::new([provider]).unwrap();
         let client = client(LeewayLayer::default().failover(providers).max_attempts(1));
-        let response = client.get(url).query(&[("api_key", SECRET)]).send().await;
+        let query = [("api_key", SECRET), ("code", SECRET), ("sig", SECRET)];
+        let response = client.get(url).query(&query).send().await;
         assert_hides_the_secret(&response.and_then(|it| it.error_for_status()).unwrap_err());
     }
 }

@@ -13,7 +13,7 @@ use tower::BoxError;
 
 use crate::advice::{Advice, Reason};
 use crate::clients::limit_time;
-use crate::identity::is_secret_parameter;
+use crate::identity::{is_doubtful_parameter, is_secret_parameter};
 use crate::{Body, BodyError, Report, Source};
 
 /// What is kept of the caller's request, to make its response.
@@ -70,7 +70,8 @@ impl Caller {
             redirected.as_ref().is_some_and(|hop| has(&hop.from)) && !has(&self.url)
         };
         let mut url = (redirected.as_ref().map_or(&self.url, |hop| &hop.to)).clone();
-        let is_hidden = |pair: &str| is_secret_parameter(pair) || is_added(pair);
+        let is_hidden =
+            |pair: &str| is_secret_parameter(pair) || is_doubtful_parameter(pair) || is_added(pair);
         if pairs(&url).any(is_hidden) {
             let shown: Vec<_> = pairs(&url).filter(|pair| !is_hidden(pair)).collect();
             let query = shown.join("&");

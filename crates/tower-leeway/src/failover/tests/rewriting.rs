@@ -252,3 +252,47 @@ async fn a_parameter_that_may_be_data_or_a_secret_is_neither_dropped_nor_passed_
         assert_eq!(b.received(), 0, "{query}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_under_an_odd_name_stays_at_home() {
+    for query in [
+        "code=madeUpFunctionKey_x7Qp-9zLw2AzFu%3D%3D",
+        "k=planted-secret",
+        "t=planted1",
+        "pass=abc",
+        "x=9f86d081884c7d659a2feaa0c55ad015",
+        "tenant=3f2c8a9e-1111-4222-8333-444455556666",
+        "v=ab1%2BcD2%2Fef3%2BGh4%3D",
+        "z=qwhzkvnxrplmtbgdsfjc",
+        "9f86d081884c7d65",
+    ] {
+        let (a, b) = (Upstream::silent().always(503), Upstream::silent());
+        let client = failover(2).layer(network(&[&a, &b]));
+        client.send(get(&format!("/list?{query}"))).await;
+        assert_eq!(a.requests()[0].uri.query(), Some(query));
+        assert_eq!(b.received(), 0, "{query}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_ordinary_query_fails_over_without_its_named_key() {
+    for query in [
+        "q=commit+9f86d081884c7d659a2feaa0c55ad015&count=20&tbs=qdr%3Aw",
+        "query=CVE-2024-3094&pageToken=CgwI9f86d081884c7d65",
+        "url=https%3A%2F%2Fa.example%2F9f86d081884c7d65",
+        "k=5&t=week&code=US",
+        "symbols=AAPL,MSFT,GOOG,AMZN&location=Austin,+TX,+United+States",
+        "k=noise+cancelling%20headphones&t=1700000000000",
+        "city=%E6%9D%B1%E4%BA%AC%E9%83%BD%E6%B8%8B%E8%B0%B7%E5%8C%BA",
+        "api-version=2024-02-15-preview&model=llama-3.3-70b-versatile",
+        "from=2024-01-01T00:00:00Z&bbox=-122.419416,37.774929",
+        "fields=id,firstName,lastName,createdAt,updatedAt,ownerId,isActive",
+    ] {
+        let (a, b) = (Upstream::silent().always(503), Upstream::silent());
+        let client = failover(2).layer(network(&[&a, &b]));
+        let keyed = format!("/list?{query}&api_key=9f86d081884c7d65&appid=9f86d081884c7d65");
+        client.send(get(&keyed)).await;
+        assert_eq!(b.received(), 1, "{query}");
+        assert_eq!(b.requests()[0].uri.query(), Some(query));
+    }
+}
