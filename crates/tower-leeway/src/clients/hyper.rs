@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::header::{ACCEPT_ENCODING, RANGE};
 use http::{HeaderValue, Request, Response, Version};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -14,8 +13,10 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tower::Service;
 use tower_http::decompression::Decompression;
 
+use super::gzip;
 use crate::{Body, ResponseFuture};
 
+const ENCODINGS: HeaderValue = HeaderValue::from_static("gzip,deflate,br");
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Keeps a connection open through middleboxes while a model thinks in silence.
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -92,20 +93,18 @@ impl Service<Request<Body>> for HttpClient {
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         // A server's request keeps the version that it arrived with, which hyper would refuse.
         *request.version_mut() = request.version().min(Version::HTTP_11);
-        // A part of a compressed body cannot be decompressed.
-        if request.headers().contains_key(RANGE) {
-            let encodings = request.headers_mut().entry(ACCEPT_ENCODING);
-            encodings.or_insert(HeaderValue::from_static("identity"));
-        }
-        let response = Decompression::new(&self.0.client).call(request);
-        ResponseFuture::new(async { Ok(response.await?.map(Body::new)) })
+        gzip::ask_for(ENCODINGS, request.headers_mut());
+        let response = Decompression::new(&self.0.client).no_gzip().call(request);
+        ResponseFuture::new(async { Ok(gzip::unpack(response.await?.map(Body::new))) })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use http::Method;
+    use http_body_util::BodyExt;
     use leeway_testkit::{Provider, Reply};
+    use tower::ServiceExt;
 
     use super::*;
     use crate::testing::{Client, RequestExt, get, text};
@@ -131,6 +130,22 @@ mod tests {
                 ""
             );
         }
+    }
+
+    #[tokio::test]
+    async fn a_gzip_reply_of_several_members_is_whole() {
+        let mut members = Vec::new();
+        for part in ["one, ", "two"] {
+            let packed = Provider::silent().always(Reply::ok().body(part).gzip());
+            let body = packed.oneshot(get("/")).await.unwrap().into_body();
+            members.extend(body.collect().await.unwrap().to_bytes());
+        }
+        let reply = Reply::ok().header("content-encoding", "gzip").body(members);
+        let server = Provider::silent().always(reply).serve();
+        let response = HttpClient::new().unwrap().send(get(&server.url())).await;
+        assert_eq!(text(response).await, "one, two");
+        let asked = server.requests().remove(0);
+        assert_eq!(asked.header("accept-encoding"), Some("gzip,deflate,br"));
     }
 
     #[tokio::test]

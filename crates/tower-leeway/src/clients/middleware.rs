@@ -11,29 +11,64 @@ use std::task::Poll;
 use futures_util::future::{Either, select};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use http::{Extensions, Request, Response};
-use reqwest::{ClientBuilder, Url};
+use reqwest::ClientBuilder;
 use reqwest_middleware::{Error, Middleware, Next, Result};
 use tokio::sync::{mpsc, oneshot};
 use tower::{Layer, ServiceExt, service_fn};
 
 use super::add_options;
-use super::reqwest::convert::{Caller, incoming, outgoing, without_query};
-use super::reqwest::transport::{self, Fallback};
+use super::reqwest::convert::{Caller, without_query};
+use super::reqwest::transport::{Fallback, SafeClient, Traits};
 use crate::identity::{Rerouted, Sender, fingerprint};
 use crate::{Body, CallOptions, LeewayLayer, Report};
 
-/// The host that reqwest gives to a response which a middleware made up.
-const NO_HOST: &str = "no.url.provided.local";
+/// Starts a reqwest-middleware chain that can hold a [`LeewayMiddleware`], in place of
+/// `reqwest_middleware::ClientBuilder::new`.
+///
+/// reqwest would take a key such as `x-api-key` along on a redirect to another origin, and no
+/// middleware can stop it. The client built here follows redirects
+/// [within the origin](super::same_origin_redirects) only, unless it is told to follow none.
+///
+/// # Errors
+///
+/// If reqwest cannot build the client.
+pub fn middleware_chain(
+    builder: ClientBuilder,
+) -> reqwest::Result<reqwest_middleware::ClientBuilder> {
+    let SafeClient { client, traits } = SafeClient::build(builder)?;
+    Ok(reqwest_middleware::ClientBuilder::new(client).with(Voucher(traits)))
+}
+
+/// Tells the rest of the chain that its client is one of ours.
+struct Voucher(Traits);
+
+#[async_trait::async_trait]
+impl Middleware for Voucher {
+    async fn handle(
+        &self,
+        request: reqwest::Request,
+        extensions: &mut Extensions,
+        next: Next<'_>,
+    ) -> Result<reqwest::Response> {
+        extensions.insert(self.0.clone());
+        let result = next.run(request, extensions).await;
+        // The caller may use the same extensions with another client.
+        extensions.remove::<Traits>();
+        result
+    }
+}
 
 /// The stack, for any place in a reqwest-middleware chain. Middleware before it runs once for a
 /// call; middleware after it runs for each attempt at the provider that the caller addressed.
 ///
 /// ```
-/// use tower_leeway::{LeewayLayer, Profile, clients::LeewayMiddleware};
+/// use tower_leeway::clients::{LeewayMiddleware, middleware_chain};
+/// use tower_leeway::{LeewayLayer, Profile};
 ///
-/// let client = reqwest_middleware::ClientBuilder::new(reqwest::Client::new())
+/// let client = middleware_chain(reqwest::Client::builder())?
 ///     .with(LeewayMiddleware::new(LeewayLayer::new(Profile::Search)).account("main"))
 ///     .build();
+/// # Ok::<_, reqwest::Error>(())
 /// ```
 ///
 /// [`CallOptions`] come from `with_extension` or a scope.
@@ -42,14 +77,15 @@ const NO_HOST: &str = "no.url.provided.local";
 ///
 /// - Nothing is cached or shared until you name the [`account`](Self::account).
 /// - A call that fails over skips both, and goes through a [second client](Self::fallback).
-/// - A redirect followed to another origin ends the call with [`ForeignRedirect`].
+/// - In a chain that [`middleware_chain`] did not start, nothing is sent: calls end with
+///   [`UnknownClient`].
 #[derive(Clone)]
 #[must_use]
 pub struct LeewayMiddleware {
     stack: LeewayLayer,
     sender: Sender,
     fallback: Fallback,
-    allows_foreign_redirects: bool,
+    trusts_client: bool,
 }
 
 /// Left in a request's extensions when its call has used its retries in vain.
@@ -68,7 +104,7 @@ impl LeewayMiddleware {
             stack,
             sender: Sender::Unknown(Sender::next_id()),
             fallback: Fallback::default(),
-            allows_foreign_redirects: false,
+            trusts_client: false,
         }
     }
 
@@ -80,7 +116,8 @@ impl LeewayMiddleware {
     }
 
     /// Sets the client for calls that fail over, which otherwise has reqwest's defaults. Give it
-    /// what every provider needs, such as a proxy, and no credentials.
+    /// what every provider needs, such as a proxy, and no credentials. Without it, a chain whose
+    /// client has a proxy refuses such calls.
     ///
     /// # Errors
     ///
@@ -90,10 +127,12 @@ impl LeewayMiddleware {
         Ok(self)
     }
 
-    /// Accepts responses from an origin other than the one asked, for a client whose only
-    /// credentials are those that reqwest drops on the way: `Authorization` and cookies.
-    pub fn allow_foreign_redirects(mut self, allow: bool) -> Self {
-        self.allows_foreign_redirects = allow;
+    /// Runs in any chain, for a client that you cannot build with [`middleware_chain`]. Its own
+    /// handling of redirects and gzip then applies, and a proxy that it has is not noticed. Give it
+    /// [`same_origin_redirects`](super::same_origin_redirects), unless its only credentials are
+    /// those that reqwest drops on the way to another origin: `Authorization` and cookies.
+    pub fn trust_client(mut self, trust: bool) -> Self {
+        self.trusts_client = trust;
         self
     }
 
@@ -102,45 +141,28 @@ impl LeewayMiddleware {
     async fn run(
         &self,
         Attempt { request, mut reply }: Attempt,
+        client: &Traits,
         mut extensions: Extensions,
         next: Next<'_>,
-    ) -> Result<Extensions> {
+    ) -> Extensions {
         let sent = async {
             if request.extensions().get::<Rerouted>().is_some() {
-                let response = transport::send(self.fallback.client()?, request).await?;
-                return Ok(Ok(response));
+                return Ok(self.fallback.send(request, client).await?);
             }
-            let request = outgoing(request)?;
-            let url = request.url().clone();
-            let response = next.run(request, &mut extensions).await?;
-            Ok(self
-                .check_origin(&url, response.url())
-                .map(|()| incoming(url, response)))
+            let execute = |request| next.run(request, &mut extensions);
+            client.send(request, execute).await
         };
         let result = match select(pin!(sent), pin!(reply.closed())).await {
             Either::Left((result, _)) => Some(result),
             Either::Right(_) => None,
         };
-        let result = match result {
-            None => return Ok(extensions),
-            // This goes past the stack, which would retry and so repeat the leak.
-            Some(Ok(Err(redirect))) => return Err(Error::middleware(redirect)),
-            Some(Ok(Ok(response))) => Ok(response),
-            Some(Err(Error::Reqwest(error))) => Err(without_query(error).into()),
-            Some(Err(error)) => Err(error),
-        };
-        let _ = reply.send(result);
-        Ok(extensions)
-    }
-
-    fn check_origin(&self, from: &Url, to: &Url) -> std::result::Result<(), ForeignRedirect> {
-        let is_home = from == to || from.origin() == to.origin() || to.host_str() == Some(NO_HOST);
-        if is_home || self.allows_foreign_redirects {
-            return Ok(());
+        if let Some(result) = result {
+            let _ = reply.send(result.map_err(|error| match error {
+                Error::Reqwest(error) => without_query(error).into(),
+                other => other,
+            }));
         }
-        let redirect = ForeignRedirect(to.origin().ascii_serialization());
-        tracing::error!("{redirect}");
-        Err(redirect)
+        extensions
     }
 }
 
@@ -152,6 +174,9 @@ impl Middleware for LeewayMiddleware {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<reqwest::Response> {
+        let client = (extensions.get().cloned())
+            .or_else(|| self.trusts_client.then(Traits::default))
+            .ok_or_else(|| Error::middleware(UnknownClient(())))?;
         let failed = Failed(fingerprint(|hasher| {
             std::hash::Hash::hash(&(request.method(), request.url()), hasher);
         }));
@@ -182,10 +207,10 @@ impl Middleware for LeewayMiddleware {
         let mut running = FuturesUnordered::new();
         let result = std::future::poll_fn(|cx| {
             while let Poll::Ready(Some(attempt)) = queue.poll_recv(cx) {
-                running.push(self.run(attempt, extensions.clone(), next.clone()));
+                running.push(self.run(attempt, &client, extensions.clone(), next.clone()));
             }
             while let Poll::Ready(Some(finished)) = running.poll_next_unpin(cx) {
-                extensions.extend(finished?);
+                extensions.extend(finished);
             }
             call.as_mut().poll(cx)
         })
@@ -211,21 +236,18 @@ impl fmt::Debug for LeewayMiddleware {
     }
 }
 
-/// The client beneath a [`LeewayMiddleware`] followed a redirect to another origin, and may have
-/// taken a key there. [`same_origin_redirects`](super::same_origin_redirects) prevents that.
+/// A [`LeewayMiddleware`] is in a chain that [`middleware_chain`] did not start, so it sent nothing.
 #[derive(Debug)]
-pub struct ForeignRedirect(String);
+pub struct UnknownClient(());
 
-impl fmt::Display for ForeignRedirect {
+impl fmt::Display for UnknownClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "the client followed a redirect to {}, which got any key in a header such as x-api-key; \
-             build the client with .redirect(same_origin_redirects()), or if that is harmless call \
-             LeewayMiddleware::allow_foreign_redirects",
-            self.0
+        f.write_str(
+            "nothing was sent, because this client might take a key along on a redirect to another \
+             origin; start the chain with tower_leeway::clients::middleware_chain in place of \
+             ClientBuilder::new, or see LeewayMiddleware::trust_client",
         )
     }
 }
 
-impl std::error::Error for ForeignRedirect {}
+impl std::error::Error for UnknownClient {}

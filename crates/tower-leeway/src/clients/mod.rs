@@ -4,13 +4,15 @@
 //! |---|---|---|
 //! | nothing yet | `client` | `HttpClient::new` |
 //! | reqwest | `reqwest` | `ReqwestClient::new` |
-//! | reqwest-middleware | `reqwest-middleware` | `LeewayMiddleware::new` |
+//! | reqwest-middleware | `reqwest-middleware` | `middleware_chain` and `LeewayMiddleware::new` |
 //! | async-openai | `async-openai` | `ReqwestClient::openai` |
 //! | rig | `rig` | `ReqwestClient`, which rig's `with_http` takes |
 //! | tonic | `tonic` | `GrpcChannel::new` |
 //!
 //! hyper's client is already a tower service, so the layers go straight on it.
 
+#[cfg(any(feature = "client", feature = "reqwest"))]
+mod gzip;
 #[cfg(feature = "client")]
 mod hyper;
 #[cfg(feature = "reqwest-middleware")]
@@ -35,7 +37,7 @@ pub use self::reqwest::{RequestBuilder, ReqwestClient, ReqwestTransport, same_or
 #[cfg(feature = "tonic")]
 pub use self::tonic::GrpcChannel;
 #[cfg(feature = "reqwest-middleware")]
-pub use middleware::{ForeignRedirect, LeewayMiddleware};
+pub use middleware::{LeewayMiddleware, UnknownClient, middleware_chain};
 #[cfg(feature = "async-openai")]
 pub use openai::{OpenAiClient, OpenAiService};
 #[cfg(feature = "reqwest")]

@@ -43,7 +43,7 @@ async fn the_middleware_shows_no_secret() {
     let middleware = tower_leeway::clients::LeewayMiddleware::new(stack).account(SECRET);
     let middleware = middleware.fallback(builder()).unwrap();
     shown.add(&middleware);
-    let client = reqwest_middleware::ClientBuilder::new(builder().build().unwrap());
+    let client = tower_leeway::clients::middleware_chain(builder()).unwrap();
     let request = client.with(middleware).build().get(url);
     shown.error(&request.send().await.unwrap_err());
     shown.assert_clean(&["LeewayMiddleware", "error sending request"]);

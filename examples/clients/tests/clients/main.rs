@@ -36,6 +36,16 @@ fn endless() -> Server {
     always(Reply::events().event(Duration::ZERO, "first").then_stall())
 }
 
+/// "one, two" as two gzip members, in one piece.
+fn gzip_members() -> Reply {
+    let mut members = Vec::new();
+    for part in ["one, ", "two"] {
+        let mut member = flate2::read::GzEncoder::new(part.as_bytes(), Default::default());
+        std::io::copy(&mut member, &mut members).unwrap();
+    }
+    Reply::ok().header("content-encoding", "gzip").body(members)
+}
+
 fn redirect(to: &str) -> Reply {
     Reply::status(307).header("location", to)
 }

@@ -210,3 +210,41 @@ async fn a_client_told_to_follow_no_redirect_follows_none() {
     assert_eq!(client.get(server.url()).send().await.unwrap().status(), 307);
     assert_eq!(server.received(), 1);
 }
+
+#[tokio::test]
+async fn a_gzip_reply_of_several_members_is_whole_from_any_provider() {
+    let main = Simulated::openai().script([gzip_members()]).always(503);
+    let (main, backup) = (main.serve(), always(gzip_members()));
+    let client = client(failover(Profile::Generic, &main.url(), &backup.url()));
+    for server in [&main, &backup] {
+        let response = client.get(main.url()).send().await.unwrap();
+        assert_eq!(response.text().await.unwrap(), "one, two");
+        assert_eq!(server.requests()[0].header("accept-encoding"), Some("gzip"));
+    }
+}
+
+#[tokio::test]
+async fn the_builders_choice_of_encodings_holds() {
+    let server = always(gzip_members());
+    let identity = (http::header::ACCEPT_ENCODING, "identity".parse().unwrap());
+    let builder = reqwest::Client::builder;
+    for (builder, asked, is_packed) in [
+        (builder().no_gzip(), None, true),
+        (
+            builder().default_headers([identity].into_iter().collect()),
+            Some("identity"),
+            false,
+        ),
+    ] {
+        let client = ReqwestClient::new(LeewayLayer::default(), builder).unwrap();
+        let response = client.get(server.url()).send().await.unwrap();
+        assert_eq!(
+            response.headers().contains_key("content-encoding"),
+            is_packed
+        );
+        assert_eq!(
+            server.requests().pop().unwrap().header("accept-encoding"),
+            asked
+        );
+    }
+}

@@ -4,7 +4,7 @@ use http::Extensions;
 use leeway_testkit::ClosedPort;
 use reqwest::{Request, Response};
 use reqwest_middleware::{ClientBuilder, ClientWithMiddleware, Middleware, Next, Result};
-use tower_leeway::clients::{LeewayMiddleware, same_origin_redirects};
+use tower_leeway::clients::{LeewayMiddleware, middleware_chain};
 use tower_leeway::{Budget, CallOptions};
 
 use super::*;
@@ -49,7 +49,7 @@ impl Middleware for SendThrice {
 }
 
 fn chain(builder: reqwest::ClientBuilder) -> ClientBuilder {
-    ClientBuilder::new(builder.build().unwrap())
+    middleware_chain(builder).unwrap()
 }
 
 fn plain(stack: LeewayLayer) -> ClientWithMiddleware {
@@ -140,38 +140,62 @@ async fn replies_are_cached_within_a_named_account() {
 }
 
 #[tokio::test]
-async fn a_redirect_to_another_origin_is_loud_and_not_repeated() {
+async fn no_key_follows_a_redirect_to_another_origin() {
     let elsewhere = Simulated::openai().serve();
-    let server = always(redirect(&format!("{}/?token={SECRET}", elsewhere.url())));
+    let script = [redirect("/moved"), redirect(&elsewhere.url())];
+    let server = Simulated::openai().script(script).serve();
+    let response = plain(LeewayLayer::default()).get(server.url()).send().await;
+    assert_eq!(response.unwrap().status(), 307);
+    assert_eq!((server.received(), elsewhere.received()), (2, 0));
+}
+
+#[tokio::test]
+async fn a_client_that_might_follow_one_sends_nothing_until_it_is_trusted() {
+    let server = Simulated::openai().serve();
+    let request = || reqwest::Client::new().get(server.url()).build().unwrap();
+    let mut extensions = Extensions::new();
+    let ours = plain(LeewayLayer::default());
+    let sent = ours.execute_with_extensions(request(), &mut extensions);
+    sent.await.unwrap();
+
     let leeway = LeewayMiddleware::new(LeewayLayer::default());
-    let get = async |builder, leeway| {
-        chain(builder)
+    let unknown = |leeway| {
+        ClientBuilder::new(reqwest::Client::new())
             .with(leeway)
             .build()
-            .get(server.url())
-            .send()
-            .await
     };
+    let client = unknown(leeway.clone());
+    let error = client
+        .execute_with_extensions(request(), &mut extensions)
+        .await;
+    assert!(error.unwrap_err().to_string().contains("middleware_chain"));
+    assert_eq!(server.received(), 1);
 
-    let error = get(reqwest::Client::builder(), leeway.clone())
-        .await
-        .unwrap_err();
-    assert!(error.to_string().contains("same_origin_redirects"));
-    assert_hides_the_secret(&error);
+    let trusted = unknown(leeway.trust_client(true));
+    assert_eq!(trusted.execute(request()).await.unwrap().status(), 200);
+}
 
-    let careful = reqwest::Client::builder().redirect(same_origin_redirects());
-    assert_eq!(get(careful, leeway.clone()).await.unwrap().status(), 307);
-    assert_eq!(elsewhere.received(), 1);
+#[tokio::test]
+async fn a_failover_does_not_go_around_a_proxy() {
+    let (main, backup) = (ClosedPort::reserve(), Simulated::openai().serve());
+    let proxy = Simulated::openai().script([503, 503]).serve();
+    let proxied = || reqwest::Client::builder().proxy(reqwest::Proxy::all(proxy.url()).unwrap());
+    let leeway = || LeewayMiddleware::new(failover(Profile::Generic, &main.url(), &backup.url()));
+    let get = |leeway| chain(proxied()).with(leeway).build().get(main.url()).send();
 
-    let allowed = get(
-        reqwest::Client::builder(),
-        leeway.allow_foreign_redirects(true),
-    )
-    .await;
-    assert_eq!(
-        allowed.unwrap().url().port(),
-        Some(elsewhere.address().port())
-    );
+    let refusal = get(leeway()).await.unwrap().text().await.unwrap();
+    assert!(refusal.contains("LeewayMiddleware::fallback"));
+
+    let response = get(leeway().fallback(proxied()).unwrap()).await.unwrap();
+    assert_eq!(report(&response).served_by(), Some("backup"));
+    assert_eq!((proxy.received(), backup.received()), (3, 0));
+}
+
+#[tokio::test]
+async fn a_gzip_reply_of_several_members_is_whole() {
+    let server = always(gzip_members());
+    let response = plain(LeewayLayer::default()).get(server.url()).send().await;
+    assert_eq!(response.unwrap().text().await.unwrap(), "one, two");
 }
 
 #[tokio::test]

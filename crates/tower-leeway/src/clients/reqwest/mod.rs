@@ -96,7 +96,7 @@ impl ReqwestClient {
     {
         let (transport, sender) = ReqwestTransport::build(builder, fallback.into())?;
         Ok(Self {
-            http: transport.home.clone(),
+            http: transport.home.client.clone(),
             stack: BoxCloneSyncService::new(layers.layer(transport)),
             sender,
             options: None,

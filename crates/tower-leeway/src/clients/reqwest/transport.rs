@@ -4,18 +4,19 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use reqwest::redirect::Policy;
 use reqwest::{Client, ClientBuilder};
 use tower::Service;
 
 use super::convert::{incoming, outgoing, without_query};
 use crate::advice::{AdviceTexts, Reason};
+use crate::clients::gzip;
 use crate::identity::{Rerouted, Sender};
 use crate::{Body, ResponseFuture};
 
-const NEEDS_PROXY: &str = "The client has a proxy, and failing over would go around it: \
-    the program must set one up with ReqwestClient::with_fallback.";
+const NEEDS_PROXY: &str = "The client has a proxy, and failing over would go around it: the program \
+    must set one up with ReqwestClient::with_fallback or LeewayMiddleware::fallback.";
 
 /// A policy that follows up to 10 redirects within an origin, and returns any other as the response.
 ///
@@ -32,39 +33,120 @@ pub fn same_origin_redirects() -> Policy {
     })
 }
 
-fn build(builder: ClientBuilder) -> reqwest::Result<Client> {
-    builder.redirect(same_origin_redirects()).build()
+/// What we know of a client that we built.
+#[derive(Clone, Default)]
+pub(crate) struct Traits {
+    has_proxy: bool,
+    has_cookies: bool,
+    /// The builder had gzip on, and it is now done here.
+    unpacks_gzip: bool,
+    /// What reqwest would have asked for.
+    encodings: Option<HeaderValue>,
 }
 
-pub(crate) async fn send(
-    client: &Client,
-    request: Request<Body>,
-) -> reqwest::Result<Response<Body>> {
-    let request = outgoing(request)?;
-    let url = request.url().clone();
-    let response = client.execute(request).await.map_err(without_query)?;
-    Ok(incoming(url, response))
+impl Traits {
+    /// One attempt, through `execute`.
+    pub(crate) async fn send<E: From<reqwest::Error>, F>(
+        &self,
+        mut request: Request<Body>,
+        execute: impl FnOnce(reqwest::Request) -> F,
+    ) -> Result<Response<Body>, E>
+    where
+        F: Future<Output = Result<reqwest::Response, E>>,
+    {
+        if let Some(encodings) = &self.encodings {
+            gzip::ask_for(encodings.clone(), request.headers_mut());
+        }
+        let request = outgoing(request)?;
+        let response = incoming(request.url().clone(), execute(request).await?);
+        Ok(match self.unpacks_gzip {
+            true => gzip::unpack(response),
+            false => response,
+        })
+    }
+}
+
+/// A client that takes no key to another origin, and cuts no reply short.
+#[derive(Clone)]
+pub(crate) struct SafeClient {
+    pub(crate) client: Client,
+    pub(crate) traits: Traits,
+}
+
+impl SafeClient {
+    pub(crate) fn build(mut builder: ClientBuilder) -> reqwest::Result<Self> {
+        // A builder has no getters. Its Debug output has these fields only if they are set.
+        let settings = format!("{builder:?}");
+        let has = |field: &str| settings.contains(field);
+        if !has("redirect_policy: Policy(None)") {
+            builder = builder.redirect(same_origin_redirects());
+        }
+        let encodings = [
+            ("gzip: true", "gzip"),
+            ("deflate: true", "deflate"),
+            ("brotli: true", "br"),
+            ("zstd: true", "zstd"),
+        ];
+        let encodings = encodings.iter().filter(|(field, _)| has(field));
+        let encodings = Vec::from_iter(encodings.map(|(_, name)| *name)).join(",");
+        let unpacks_gzip = has("gzip: true");
+        let traits = Traits {
+            has_proxy: has("proxies: "),
+            has_cookies: has("cookie_store: "),
+            unpacks_gzip,
+            encodings: (encodings.try_into().ok())
+                .filter(|_| unpacks_gzip && !has(r#""accept-encoding": "#)),
+        };
+        let client = builder.no_gzip().build()?;
+        Ok(Self { client, traits })
+    }
+
+    async fn send(&self, request: Request<Body>) -> reqwest::Result<Response<Body>> {
+        let execute = |request| self.client.execute(request);
+        (self.traits.send(request, execute).await).map_err(without_query)
+    }
 }
 
 /// The client for calls that fail over. Unless one is given, it is built on first use.
 #[derive(Clone, Default)]
-pub(crate) struct Fallback(Arc<OnceLock<Client>>);
+pub(crate) struct Fallback {
+    client: Arc<OnceLock<SafeClient>>,
+    is_given: bool,
+}
 
 impl Fallback {
     pub(crate) fn new(builder: ClientBuilder) -> reqwest::Result<Self> {
-        Ok(Self(Arc::new(build(builder)?.into())))
+        Ok(Self {
+            client: Arc::new(SafeClient::build(builder)?.into()),
+            is_given: true,
+        })
     }
 
-    pub(crate) fn client(&self) -> reqwest::Result<&Client> {
-        if let Some(client) = self.0.get() {
+    /// Sends in place of a client with the traits `home`.
+    pub(crate) async fn send(
+        &self,
+        request: Request<Body>,
+        home: &Traits,
+    ) -> reqwest::Result<Response<Body>> {
+        if home.has_proxy && !self.is_given {
+            tracing::error!("{NEEDS_PROXY}");
+            let texts = AdviceTexts::new();
+            let advice = texts.advise_with_cause(Reason::BadRequest, None, Some(NEEDS_PROXY));
+            return Ok(advice.to_response());
+        }
+        self.client()?.send(request).await
+    }
+
+    fn client(&self) -> reqwest::Result<&SafeClient> {
+        if let Some(client) = self.client.get() {
             return Ok(client);
         }
         tracing::warn!(
             "calls that fail over use a client with reqwest's defaults; \
-             set a fallback client if they need a proxy or certificates"
+             set a fallback client if they need certificates"
         );
-        let client = build(Client::builder())?;
-        Ok(self.0.get_or_init(|| client))
+        let client = SafeClient::build(Client::builder())?;
+        Ok(self.client.get_or_init(|| client))
     }
 }
 
@@ -74,9 +156,8 @@ impl Fallback {
 /// from another's.
 #[derive(Clone)]
 pub struct ReqwestTransport {
-    pub(super) home: Client,
-    /// `None` where the default would go around the caller's proxy.
-    fallback: Option<Fallback>,
+    pub(super) home: SafeClient,
+    fallback: Fallback,
 }
 
 impl ReqwestTransport {
@@ -84,21 +165,11 @@ impl ReqwestTransport {
         builder: ClientBuilder,
         fallback: Option<ClientBuilder>,
     ) -> reqwest::Result<(Self, Sender)> {
-        // A builder has no getters. Its Debug output has these fields only if they are set.
-        let settings = format!("{builder:?}");
-        let fallback = match fallback {
-            Some(fallback) => Some(Fallback::new(fallback)?),
-            None => (!settings.contains("proxies: ")).then(Fallback::default),
-        };
-        let sender = if settings.contains("cookie_store: ") {
-            Sender::Unknown(Sender::next_id())
-        } else {
-            Sender::Client(Sender::next_id())
-        };
-        let home = if settings.contains("redirect_policy: Policy(None)") {
-            builder.build()?
-        } else {
-            build(builder)?
+        let home = SafeClient::build(builder)?;
+        let fallback = fallback.map(Fallback::new).transpose()?.unwrap_or_default();
+        let sender = match home.traits.has_cookies {
+            true => Sender::Unknown(Sender::next_id()),
+            false => Sender::Client(Sender::next_id()),
         };
         Ok((Self { home, fallback }, sender))
     }
@@ -116,16 +187,9 @@ impl Service<Request<Body>> for ReqwestTransport {
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let Self { home, fallback } = self.clone();
         ResponseFuture::new(async move {
-            match (request.extensions().get::<Rerouted>(), fallback) {
-                (None, _) => send(&home, request).await,
-                (Some(_), Some(fallback)) => send(fallback.client()?, request).await,
-                (Some(_), None) => {
-                    tracing::error!("{NEEDS_PROXY}");
-                    let texts = AdviceTexts::new();
-                    let advice =
-                        texts.advise_with_cause(Reason::BadRequest, None, Some(NEEDS_PROXY));
-                    Ok(advice.to_response())
-                }
+            match request.extensions().get::<Rerouted>() {
+                None => home.send(request).await,
+                Some(_) => fallback.send(request, &home.traits).await,
             }
         })
     }
