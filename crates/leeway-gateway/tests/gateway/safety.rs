@@ -138,6 +138,38 @@ async fn a_provider_that_quotes_the_gateways_key_does_not_give_it_away() {
 }
 
 #[tokio::test]
+async fn a_key_in_the_query_is_not_given_away_by_a_page_that_links_to_the_next() {
+    let paging = |sent: &Received| {
+        let next = format!("{}&page=2", sent.uri);
+        Reply::ok()
+            .body(format!("production: {next}"))
+            .byte_by_byte()
+    };
+    let server = Provider::silent().respond(paging).serve();
+    let url = server.url();
+    for (provider, shown) in [
+        (
+            format!("url = '{url}', key_env = 'KEY', key_query = 'odd'"),
+            "odd=",
+        ),
+        (format!("url = '{url}/?code=planted%2B'"), "*****"),
+        (
+            format!("url = '{url}', query.api_key = 'planted+'"),
+            "api_key=",
+        ),
+    ] {
+        let settings =
+            format!("[[route]]\nprovider = [{{ {provider}, headers_env.x-stage = 'STAGE' }}]");
+        let env = [("KEY", "planted+"), ("STAGE", "production")];
+        let answer = Gateway::with_file(&settings, &env).await.fetch("/a").await;
+        assert_eq!(
+            answer.text(),
+            format!("production: /a?{shown}**********&page=2")
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_key_written_in_the_settings_is_not_given_away_by_an_error_inside_a_200() {
     let quoting = |sent: &Received| {
         let message = format!("{} {}", sent.uri, sent.credential().unwrap());

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use http::Uri;
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::InvalidConfig;
 use super::tables::{CeilingConfig, PriceConfig};
 use super::values::{Discreet, Environment, Maybe, variable};
-use crate::identity::host_label;
+use crate::identity::{escape, host_label, is_doubtful_parameter, is_secret_parameter, pairs};
 use crate::search::Engine;
 use crate::{Preset, Provider};
 
@@ -33,6 +34,13 @@ pub(super) struct ProviderConfig {
     pub(super) price: Option<PriceConfig>,
     pub(super) request_ceiling: Option<CeilingConfig>,
     pub(super) token_ceiling: Option<CeilingConfig>,
+}
+
+/// What a route's providers may quote, and its callers must not learn.
+#[derive(Default)]
+pub(super) struct Keys {
+    pub(super) all: Vec<String>,
+    pub(super) in_urls: Vec<String>,
 }
 
 impl ProviderConfig {
@@ -92,6 +100,33 @@ impl ProviderConfig {
             .maybe(self.model.as_ref(), Provider::model)
             .maybe(self.weight, Provider::weight)
             .maybe(self.price.map(PriceConfig::build), Provider::price))
+    }
+
+    /// Adds the keys that `provider`, which was built from this, sends in its query.
+    pub(super) fn add_query_keys(
+        &self,
+        provider: &Provider,
+        env: Environment<'_>,
+        keys: &mut Keys,
+    ) -> Result<(), InvalidConfig> {
+        if self.key_query.is_some() {
+            keys.in_urls.extend(self.key(env)?.map(|(_, key)| key));
+        }
+        let listed = (self.query.iter())
+            .map(|(name, value)| format!("{}={}", escape(name), escape(&value.0)));
+        for pair in pairs(provider.base.query()).map(String::from).chain(listed) {
+            let value = pair.split_once('=').map_or(&*pair, |(_, value)| value);
+            let decoded = percent_decode_str(value).decode_utf8_lossy();
+            let forms = [value.to_owned(), decoded.into_owned()];
+            if is_doubtful_parameter(&pair) {
+                keys.all.extend(forms);
+                // It may be data, which a success is free to hold outside a URL.
+                keys.in_urls.push(pair);
+            } else if is_secret_parameter(&pair) {
+                keys.in_urls.extend(forms);
+            }
+        }
+        Ok(())
     }
 
     /// The provider with its URL and its key.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::InvalidConfig;
 use super::mount::Bases;
-use super::provider::ProviderConfig;
+use super::provider::{Keys, ProviderConfig};
 use super::tables::{
     BreakerConfig, BudgetConfig, CacheConfig, CeilingConfig, PriceConfig, RetryConfig,
 };
@@ -19,8 +19,8 @@ use crate::failover::Strategy;
 use crate::proxy::Secrets;
 use crate::stack::MAX_IN_FLIGHT;
 use crate::{
-    Budget, BudgetLayer, ConcurrencyLimitLayer, LeewayLayer, Profile, Provider,
-    ProviderFailoverLayer, RateHeaderLayer,
+    Budget, BudgetLayer, ConcurrencyLimitLayer, LeewayLayer, Profile, ProviderFailoverLayer,
+    RateHeaderLayer,
 };
 
 /// The settings of one stack: a `[[route]]` table. It can also be a field of your own settings.
@@ -121,8 +121,12 @@ impl RouteConfig {
             });
         let failover = self.failover(&providers, &env)?;
         let bases = Bases::of(failover.providers());
-        let mut secrets = keys.take();
-        secrets.extend(failover.providers().flat_map(Provider::credentials));
+        let mut secrets = Keys::default();
+        for (config, provider) in self.providers.iter().zip(failover.providers()) {
+            secrets.all.extend(provider.credentials());
+            config.add_query_keys(provider, &env, &mut secrets)?;
+        }
+        secrets.all.extend(keys.take());
         let stack = LeewayLayer::new(profile)
             .cache(self.cache.build()?)
             .retry(self.retry.build())
@@ -148,7 +152,7 @@ impl RouteConfig {
             profile,
             providers,
             has_run_budget,
-            secrets: Secrets::new(secrets),
+            secrets: Secrets::new(secrets.all).in_urls(secrets.in_urls),
             stack,
             bases,
         })

@@ -1,11 +1,17 @@
 //! Keeps a proxy's keys from its callers when a provider quotes one back.
 
 use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_LOCATION, LINK, LOCATION};
 use http::{HeaderValue, Response};
+use http_body::{Body as HttpBody, Frame, SizeHint};
 use memchr::memmem;
+use tower::BoxError;
 
 use crate::identity::escape;
 use crate::{Body, Report, clock};
@@ -20,27 +26,33 @@ const BODY_TIME: Duration = Duration::from_secs(2);
 /// Some providers quote the key in an error, and one given in the query comes back in redirects and
 /// in links to the next page.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets {
+    quoted: Forms,
+    in_urls: Forms,
+}
 
 impl Secrets {
     /// These keys, as they are and as a URL would hold them. Those under 8 bytes are left out.
     pub fn new(keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let mut forms = Vec::new();
-        for key in keys {
-            let key = key.as_ref().trim();
-            if key.len() >= MIN_SECRET_BYTES {
-                forms.extend([key.to_owned(), escape(key).to_string()]);
-            }
+        Self {
+            quoted: Forms::of(keys),
+            in_urls: Forms::default(),
         }
-        forms.sort_unstable();
-        forms.dedup();
-        Self(forms)
+    }
+
+    /// Says which of the keys are sent in a query. A success may repeat its URL, as a page does to name the
+    /// next, so its body is searched for these.
+    #[must_use]
+    pub fn in_urls(mut self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.in_urls = Forms::of(keys);
+        self
     }
 
     /// Overwrites the keys with `*` in the links of a success, and anywhere in any other response.
-    /// A failure's body that is over 1 MiB, or takes over 2 s, gives way to the advice.
+    /// A failure's body that is over 1 MiB, or takes over 2 s, gives way to the advice. The body of
+    /// a success is passed on as it comes, less any key that is sent [in URLs](Self::in_urls).
     pub async fn conceal(&self, response: &mut Response<Body>) {
-        if self.0.is_empty() {
+        if self.quoted.0.is_empty() {
             return;
         }
         // An error can come inside a 200.
@@ -48,7 +60,7 @@ impl Secrets {
             && Report::of(response).and_then(Report::advice).is_none();
         for (name, value) in response.headers_mut() {
             if (!is_success || [LINK, LOCATION, CONTENT_LOCATION].contains(name))
-                && let Some(masked) = self.mask(value.as_bytes())
+                && let Some(masked) = self.quoted.mask(value.as_bytes())
             {
                 *value = masked.try_into().unwrap_or(HeaderValue::from_static("*"));
             }
@@ -56,6 +68,13 @@ impl Secrets {
         if !is_success {
             // Boxed, so that successes do not carry it.
             Box::pin(self.conceal_body(response)).await;
+        } else if !self.in_urls.0.is_empty() {
+            *response.body_mut() = Body::new(Masked {
+                body: std::mem::take(response.body_mut()),
+                keys: self.in_urls.clone(),
+                undecided: Bytes::new(),
+                ending: None,
+            });
         }
     }
 
@@ -65,7 +84,7 @@ impl Secrets {
             .body_mut()
             .read_ahead(MAX_BODY_BYTES, limit, |_, _| false)
             .await;
-        *response.body_mut() = match response.body().whole().map(|bytes| self.mask(bytes)) {
+        *response.body_mut() = match response.body().whole().map(|bytes| self.quoted.mask(bytes)) {
             Some(None) => return,
             Some(Some(masked)) => masked.into(),
             None => {
@@ -83,16 +102,95 @@ impl Secrets {
             }
         };
     }
+}
+
+/// Keys, each as it is and as a URL would hold it.
+#[derive(Clone, Default)]
+struct Forms(Arc<[String]>);
+
+impl Forms {
+    fn of(keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        let mut forms = Vec::new();
+        for key in keys {
+            let key = key.as_ref().trim();
+            if key.len() >= MIN_SECRET_BYTES {
+                forms.extend([key.to_owned(), escape(key).to_string()]);
+            }
+        }
+        forms.sort_unstable();
+        forms.dedup();
+        Self(forms.into())
+    }
+
+    /// How many bytes at the end of `text` may be the start of a key.
+    fn undecided(&self, text: &[u8]) -> usize {
+        let begun = |key: &String| {
+            (1..key.len()).rfind(|&length| text.ends_with(&key.as_bytes()[..length]))
+        };
+        self.0.iter().filter_map(begun).max().unwrap_or(0)
+    }
 
     /// `None` if `text` holds no key.
     fn mask(&self, text: &[u8]) -> Option<Vec<u8>> {
         let mut masked = None;
-        for secret in &self.0 {
+        for secret in &*self.0 {
             for start in memmem::find_iter(text, secret) {
                 masked.get_or_insert_with(|| text.to_vec())[start..][..secret.len()].fill(b'*');
             }
         }
         masked
+    }
+}
+
+/// A body with its keys overwritten. Only what may be the start of one waits for the next chunk.
+struct Masked {
+    body: Body,
+    keys: Forms,
+    undecided: Bytes,
+    /// The trailers or error that follow the last undecided bytes.
+    ending: Option<Result<Frame<Bytes>, BoxError>>,
+}
+
+impl HttpBody for Masked {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let this = self.get_mut();
+        while this.ending.is_none() {
+            let mut text = match ready!(Pin::new(&mut this.body).poll_frame(cx)) {
+                Some(Ok(frame)) if frame.is_data() => frame.into_data().unwrap_or_default(),
+                ending => {
+                    this.ending = ending;
+                    break;
+                }
+            };
+            if !this.undecided.is_empty() {
+                text = [&*this.undecided, &*text].concat().into();
+            }
+            text = this.keys.mask(&text).map_or(text, Bytes::from);
+            this.undecided = text.split_off(text.len() - this.keys.undecided(&text));
+            if !text.is_empty() {
+                return Poll::Ready(Some(Ok(Frame::data(text))));
+            }
+        }
+        Poll::Ready(match std::mem::take(&mut this.undecided) {
+            rest if rest.is_empty() => this.ending.take(),
+            rest => Some(Ok(Frame::data(rest))),
+        })
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = self
+            .body
+            .size_hint()
+            .exact()
+            .filter(|_| self.ending.is_none());
+        let size = rest.and_then(|rest| rest.checked_add(self.undecided.len() as u64));
+        size.map_or_else(SizeHint::default, SizeHint::with_exact)
     }
 }
 

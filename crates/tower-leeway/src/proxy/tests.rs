@@ -144,3 +144,22 @@ async fn an_error_that_never_ends_gives_way_to_the_advice() {
     let error: serde_json::Value = serde_json::from_slice(&concealed(endless).await.1).unwrap();
     assert_eq!(error["error"]["code"], "bad_request");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_success_streams_on_less_the_keys_that_are_sent_in_urls() {
+    let second = Duration::from_secs(1);
+    let page = (kit::Reply::ok()
+        .chunk(second, "a\n")
+        .chunk(second, "b key/1"))
+    .chunk(second, "2345 in-header key/")
+    .trailer("x-sum", 1);
+    let service = LeewayLayer::default().layer(kit::Provider::silent().always(page));
+    let mut response = service.oneshot(Request::new(Body::empty())).await.unwrap();
+    let secrets = Secrets::new(["key/12345", "in-header"]).in_urls(["key/12345"]);
+    secrets.conceal(&mut response).await;
+    for expected in ["a\n", "b ", "********* in-header ", "key/"] {
+        let frame = response.frame().await.unwrap().unwrap();
+        assert_eq!(frame.into_data().unwrap(), expected);
+    }
+    assert!(response.frame().await.unwrap().unwrap().is_trailers());
+}
