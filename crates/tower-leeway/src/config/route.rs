@@ -174,6 +174,11 @@ impl RouteConfig {
                 None => Ok(()),
             };
         };
+        if self.total_budget.is_some() {
+            let message = "Redis does not share this, so each process would spend all of it; \
+                use run_budget, which is shared and also caps calls that name no run";
+            return Err(InvalidConfig::new("total_budget", message));
+        }
         let name = &*format!("{} {}", route.path, route.profile);
         let cap = |layer: ConcurrencyLimitLayer, limit: NonZeroUsize| {
             layer.fleet_limit(name, limit.get())

@@ -374,6 +374,8 @@ fn a_mistake_in_the_redis_table_is_named_without_its_secrets() {
     }
     let alone = setup(&format!("{route}\nfleet_max_in_flight = 5")).unwrap_err();
     assert_eq!(alone.key(), "route[0].fleet_max_in_flight");
+    let capped = format!("[redis]\n{url}\n{route}\ntotal_budget.calls = 5");
+    assert_mistake(&capped, 5, "route[0].total_budget", "each process");
     let joined = setup(&format!("[redis]\n{url}\n{route}")).unwrap();
     assert!(joined.fleet.is_some() && !format!("{joined:?}").contains(SECRET));
 }
