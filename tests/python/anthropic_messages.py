@@ -14,6 +14,10 @@ from anthropic import AsyncAnthropic, RateLimitError
 MESSAGES = 20
 
 
+def new_run(client: AsyncAnthropic) -> AsyncAnthropic:
+    return client.with_options(default_headers={"x-run-id": uuid.uuid4().hex})
+
+
 async def echo(client: AsyncAnthropic, text: str, *, streamed: bool) -> bool:
     request = {
         "model": "claude-haiku-4-5",
@@ -30,7 +34,7 @@ async def echo(client: AsyncAnthropic, text: str, *, streamed: bool) -> bool:
 
 async def overspend(client: AsyncAnthropic, *, streamed: bool) -> str:
     """Calls on within one run until the gateway says to stop, and returns its advice."""
-    run = client.with_options(default_headers={"x-run-id": uuid.uuid4().hex})
+    run = new_run(client)
     try:
         for n in range(100):
             await echo(run, f"message {n}", streamed=streamed)
@@ -45,7 +49,8 @@ async def main(base_url: str) -> None:
     async with AsyncAnthropic(base_url=base_url, api_key="unused") as client:
         for kind, streamed in [("plain", False), ("streamed", True)]:
             calls = (
-                echo(client, f"message {n}", streamed=streamed) for n in range(MESSAGES)
+                echo(new_run(client), f"message {n}", streamed=streamed)
+                for n in range(MESSAGES)
             )
             done = sum(await asyncio.gather(*calls))
             print(f"{done} of {MESSAGES} {kind} messages completed")

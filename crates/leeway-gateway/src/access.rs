@@ -89,7 +89,7 @@ fn check_local_program(headers: &HeaderMap) -> Result<(), Rejection> {
     Ok(())
 }
 
-fn is_loopback(host: &HeaderValue) -> bool {
+pub(crate) fn is_loopback(host: &HeaderValue) -> bool {
     Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost")

@@ -57,7 +57,7 @@ impl Gateway {
         if let Some(page) = head.uri.path().strip_prefix("/_leeway/") {
             return self.own_page(&head.method, page);
         }
-        let route = self.routes.find(&head)?;
+        let route = self.routes.find(&mut head)?;
         // The token is still there at this point, so that runs belong to its holder.
         proxy::prepare_request(&mut head)
             .map_err(|error| Rejection::bad_request(error.to_string()))?;

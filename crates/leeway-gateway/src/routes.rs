@@ -4,24 +4,40 @@ use std::cmp::Reverse;
 use std::io;
 use std::sync::Once;
 
+use http::header::HOST;
 use http::request::Parts;
-use http::{Request, Response, StatusCode};
-use tower::{Layer, ServiceExt};
+use http::uri::Authority;
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode};
+use tower::Layer;
 use tower_leeway::advice::{AdviceTexts, Reason};
 use tower_leeway::{Body, HttpClient, Leeway, Monitor, config, monitor};
 
+use crate::access::is_loopback;
 use crate::rejection::Rejection;
 use crate::status::Status;
+
+const RUN_ID: HeaderName = HeaderName::from_static("x-run-id");
+const FORWARDED_SCHEME: HeaderName = HeaderName::from_static("x-forwarded-proto");
+/// The run of the calls that name none. Like any other, it belongs to the caller's key or token.
+const UNNAMED_RUN: HeaderValue = HeaderValue::from_static("(unnamed)");
 
 /// Longest path first.
 pub(crate) struct Routes(Vec<Route>);
 
-pub(crate) struct Route {
+struct Route {
     settings: config::Route,
     /// One for each worker. They share all but their connections.
     services: Vec<Leeway<HttpClient>>,
     monitor: Monitor,
     warned_of_unnamed_runs: Once,
+}
+
+/// One request's use of a route.
+pub(crate) struct Visit<'a> {
+    route: &'a Route,
+    /// How the client addressed the gateway, for links that lead back to it.
+    host: Option<HeaderValue>,
+    scheme: Option<HeaderValue>,
 }
 
 impl Routes {
@@ -50,7 +66,8 @@ impl Routes {
         Ok(Self(routes))
     }
 
-    pub(crate) fn find(&self, head: &Parts) -> Result<&Route, Rejection> {
+    /// Also names the request's run, if the route has a run budget and the client named none.
+    pub(crate) fn find(&self, head: &mut Parts) -> Result<Visit<'_>, Rejection> {
         let Some(route) = self
             .0
             .iter()
@@ -59,15 +76,22 @@ impl Routes {
             let message = "No route of this gateway serves that path.";
             return Err(Rejection::new(StatusCode::NOT_FOUND, "no_route", message));
         };
-        if route.settings.has_run_budget
-            && head.headers.get("x-run-id").is_none_or(|id| id.is_empty())
+        if route.settings.has_run_budget && head.headers.get(RUN_ID).is_none_or(|id| id.is_empty())
         {
+            head.headers.insert(RUN_ID, UNNAMED_RUN);
             route.warned_of_unnamed_runs.call_once(|| {
                 let route = route.settings.path.as_str();
-                tracing::warn!(route, "calls without an x-run-id header have no run budget");
+                tracing::warn!(
+                    route,
+                    "calls without an x-run-id header share one run budget for each client"
+                );
             });
         }
-        Ok(route)
+        Ok(Visit {
+            route,
+            host: head.headers.get(HOST).cloned(),
+            scheme: head.headers.get(FORWARDED_SCHEME).cloned(),
+        })
     }
 
     pub(crate) fn status(&self) -> Status {
@@ -94,24 +118,34 @@ impl Routes {
     }
 }
 
-impl Route {
+impl Visit<'_> {
     /// Takes from the request's path the part that chose this route.
     pub(crate) fn enter(&self, head: &mut Parts) -> Result<(), Rejection> {
-        head.uri = (self.settings.inner_uri(&head.uri))
+        head.uri = (self.route.settings.inner_uri(&head.uri))
             .ok_or_else(|| Rejection::bad_request("The request's path is invalid."))?;
         Ok(())
     }
 
     pub(crate) async fn send(&self, request: Request<Body>, worker: usize) -> Response<Body> {
+        let (settings, service) = (&self.route.settings, self.route.services[worker].clone());
         // The stack answers errors itself, though its type allows them.
-        let service = self.services[worker].clone();
-        let mut response = (service.oneshot(request).await).unwrap_or_else(|_| {
+        let mut response = (settings.send(service, request).await).unwrap_or_else(|_| {
             AdviceTexts::new()
                 .advise(Reason::ProviderDown, None)
                 .to_response()
         });
-        self.settings.relocate(&mut response);
-        self.settings.secrets.conceal(&mut response).await;
+        settings.relocate(&mut response, || self.origin());
+        settings.secrets.conceal(&mut response).await;
         response
+    }
+
+    /// `None` where TLS may be in front: a guess of `http` would have the token sent in the clear.
+    fn origin(&self) -> Option<String> {
+        let host = self.host.as_ref()?;
+        let stated = |scheme: &&str| self.scheme.as_ref().is_some_and(|own| own == scheme);
+        let scheme = (["https", "http"].into_iter().find(stated))
+            .or_else(|| is_loopback(host).then_some("http"))?;
+        let host = Authority::try_from(host.as_bytes()).ok()?;
+        Some(format!("{scheme}://{host}"))
     }
 }

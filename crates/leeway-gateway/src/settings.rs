@@ -23,7 +23,7 @@ pub(crate) struct Args {
     /// The kind of API: generic, llm or search
     #[arg(long, default_value_t)]
     profile: Profile,
-    /// The most calls for each run, which the x-run-id header names
+    /// The most calls for each run, which the x-run-id header names. A client's other calls are one run
     #[arg(long, value_name = "CALLS")]
     run_budget: Option<u64>,
     /// Share quotas, run budgets, the cache and breakers with other gateways, through this Redis

@@ -66,6 +66,9 @@ async fn eight_processes_send_exactly_one_budget() {
     let stranger = fleet[0].post(CHAT).header("authorization", "Bearer other");
     let answer = fleet[0].send(stranger.header("x-run-id", "run"), chat("hi"));
     assert_eq!(answer.await.status, 200);
+    // Calls that name no run are one run too.
+    let answers = spread(&fleet, 100, async |gateway| ask(gateway, "").await).await;
+    assert_eq!(with_status(&answers, 200), 25);
 }
 
 async fn search_a_hundred_times(fleet: &[Gateway], provider: &Provider) {
@@ -200,7 +203,12 @@ async fn no_call_is_lost_while_redis_is_killed_frozen_and_restarted() {
     let mut redis = RedisServer::start();
     let provider = Provider::openai().latency(Duration::from_millis(20));
     let server = provider.serve();
-    let route = "profile = \"search\"\nfleet_max_in_flight = 6\nrun_budget = { calls = 40 }";
+    let shared = "profile = 'search'\nfleet_max_in_flight = 6";
+    let route = &format!(
+        "{shared}\n[[route]]\npath = '/runs'\nprovider = [{{ url = '{}' }}]
+        {shared}\nrun_budget = {{ calls = 40 }}",
+        server.url()
+    );
     let fleet = gateways(
         3,
         &settings(&redis, r#"lease = "2s""#, &server.url(), route),
@@ -210,10 +218,12 @@ async fn no_call_is_lost_while_redis_is_killed_frozen_and_restarted() {
     let call = async |gateway: &Gateway, run: &str| {
         // Neighbours are identical, so that some calls follow others.
         let text = format!("{run} {}", sent.replace(sent.get() + 1) / 2);
-        let head = gateway.post(CHAT).header("x-run-id", run);
         match run {
-            "" => gateway.send(head, chat(&text)).await,
+            "" => gateway.send(gateway.post(CHAT), chat(&text)).await,
             _ => {
+                let head = gateway
+                    .post(&format!("/runs{CHAT}"))
+                    .header("x-run-id", run);
                 gateway
                     .send(head.header("x-leeway-freshness", "bypass"), chat(&text))
                     .await

@@ -176,10 +176,30 @@ async fn a_run_budget_holds_for_each_caller_and_run() {
 
     assert_eq!(call("ann", "two").await.status, 200);
     assert_eq!(call("bob", "one").await.status, 200);
-    for _ in 0..4 {
-        assert_eq!(call("ann", "").await.status, 200);
+}
+
+#[tokio::test]
+async fn calls_that_name_no_run_are_one_run_for_each_client() {
+    let server = Provider::silent().serve();
+    let (ann, bob) = ("the-token-of-ann", "the-token-of-bob");
+    let flags = ["--upstream", &server.url(), "--run-budget", "2"];
+    let gateway = Gateway::start(&flags, &[("LEEWAY_TOKEN", &format!("{ann},{bob}"))]).await;
+    for (token, run, status) in [
+        (ann, None, 200),
+        (ann, Some(""), 200),
+        (ann, None, 429),
+        (ann, Some("named"), 200),
+        (bob, None, 200),
+    ] {
+        let mut request = gateway.post("/").header("x-leeway-token", token);
+        if let Some(run) = run {
+            request = request.header("x-run-id", run);
+        }
+        assert_eq!(gateway.send(request, "{}").await.status, status);
     }
-    assert_eq!(gateway.log().await.matches("have no run budget").count(), 1);
+    assert_eq!(server.received(), 4);
+    assert_eq!(server.requests()[0].header("x-run-id"), None);
+    assert_eq!(gateway.log().await.matches("x-run-id").count(), 1);
 }
 
 #[tokio::test]
@@ -354,4 +374,23 @@ async fn one_search_fails_over_between_engines_and_is_cached() {
         assert_eq!(answer.json()["results"].as_array().unwrap().len(), 2);
     }
     assert_eq!(search(r#"{"q": "x"}"#).await.status, 400);
+}
+
+#[tokio::test]
+async fn a_search_gives_no_more_results_than_were_asked_for() {
+    let results = vec![serde_json::json!({ "link": "https://a.example" }); 11];
+    let page = Reply::ok().json(serde_json::json!({ "results": results }));
+    let server = Provider::silent().always(page).serve();
+    let url = server.url();
+    let settings = format!("[[route]]\nprovider = [{{ engine = 'serply', url = '{url}' }}]");
+    let gateway = Gateway::with_file(&settings, &[("SERPLY_API_KEY", "one")]).await;
+    for (query, count) in [
+        (r#"{"query": "tea", "count": 3}"#, 3),
+        (r#"{"query": "tea", "count": 3}"#, 3),
+        (r#"{"query": "tea"}"#, 10),
+        (r#"{"query": "tea", "count": 12}"#, 11),
+    ] {
+        let answer = gateway.send(gateway.post("/"), query).await;
+        assert_eq!(answer.json()["results"].as_array().unwrap().len(), count);
+    }
 }

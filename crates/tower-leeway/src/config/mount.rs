@@ -3,12 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::header::LOCATION;
-use http::{Response, Uri};
+use http::header::{Entry, LINK, LOCATION};
+use http::{HeaderValue, Request, Response, Uri};
+use tower::{Service, ServiceExt};
 
 use super::Route;
 use crate::identity::{base_path, host_label, same_origin};
-use crate::{Provider, Report};
+use crate::search::Wanted;
+use crate::{Body, Provider, Report};
 
 /// The base URL of each provider that takes paths as they come, in order of preference.
 #[derive(Clone)]
@@ -51,36 +53,106 @@ impl Route {
         target.try_into().ok()
     }
 
-    /// Makes a provider's `Location` mean the same to the gateway's client. A redirect to a place
-    /// below the provider's URL then comes back through this route.
-    pub fn relocate<B>(&self, response: &mut Response<B>) {
-        if let Some(location) = self.outer_location(response)
-            && let Ok(location) = location.try_into()
-        {
-            response.headers_mut().insert(LOCATION, location);
+    /// Sends a request through `service`, which is the [stack](Self::stack) around a client. A search
+    /// gets no more results than its `count`.
+    ///
+    /// # Errors
+    ///
+    /// If the service gives one.
+    pub async fn send<S>(&self, service: S, request: Request<Body>) -> Result<S::Response, S::Error>
+    where
+        S: Service<Request<Body>, Response = Response<Body>>,
+    {
+        let wanted = self.is_search.then(|| Wanted::by(request.body())).flatten();
+        let mut response = service.oneshot(request).await?;
+        if let Some(wanted) = wanted {
+            wanted.trim(&mut response);
+        }
+        Ok(response)
+    }
+
+    /// Makes a provider's `Location` and `Link` headers mean the same to the gateway's client. A
+    /// place below the provider's URL is then reached through this route.
+    ///
+    /// `own_origin` gives the gateway's origin as this client knows it, such as
+    /// `http://localhost:8787`. Where it gives none, a whole URL becomes a path.
+    pub fn relocate<B>(&self, response: &mut Response<B>, own_origin: impl Fn() -> Option<String>) {
+        let headers = response.headers();
+        if !headers.contains_key(LOCATION) && !headers.contains_key(LINK) {
+            return;
+        }
+        let provider = Report::of(response).and_then(Report::served_by);
+        let Some(base) = provider.and_then(|name| self.bases.named(name)) else {
+            return;
+        };
+        let own_origin = own_origin().unwrap_or_default();
+        // Outside a redirect, a client may count on a whole URL staying one.
+        let of_location = match response.status().is_redirection() {
+            true => "",
+            false => &own_origin,
+        };
+        let headers = response.headers_mut();
+        if let Some(location) = headers.get_mut(LOCATION) {
+            edit(location, |url| self.outer_url(base, url, of_location));
+        }
+        if let Entry::Occupied(mut links) = headers.entry(LINK) {
+            let outer = |url: &str| self.outer_url(base, url, &own_origin);
+            for list in links.iter_mut() {
+                edit(list, |list| map_targets(list, outer));
+            }
         }
     }
 
     /// `None` if it is right as it is.
-    fn outer_location<B>(&self, response: &Response<B>) -> Option<String> {
-        let location = response.headers().get(LOCATION)?.to_str().ok()?;
-        let base = self.bases.named(Report::of(response)?.served_by()?)?;
-        let target = match is_path(location) {
-            true => location,
-            // Outside a redirect, a client may count on a whole URL staying one.
-            false if response.status().is_redirection() => within_origin(base, location)?,
-            false => return None,
+    fn outer_url(&self, base: &Uri, reference: &str, own_origin: &str) -> Option<String> {
+        let (start, target) = match is_path(reference) {
+            true => ("", reference),
+            false => (own_origin, within_origin(base, reference)?),
         };
         let through_here = below(base_path(base), target).map(|rest| match self.prefix() {
             "" if !rest.starts_with('/') => ["/", rest].concat(),
             prefix => [prefix, rest].concat(),
         });
-        let direct = || [&origin(base), target].concat();
-        Some((through_here.filter(|path| is_path(path))).unwrap_or_else(direct))
+        Some(match through_here.filter(|path| is_path(path)) {
+            Some(path) => [start, &path].concat(),
+            None => [&origin(base), target].concat(),
+        })
     }
 
     fn prefix(&self) -> &str {
         self.path.trim_end_matches('/')
+    }
+}
+
+fn edit(value: &mut HeaderValue, change: impl FnOnce(&str) -> Option<String>) {
+    let changed = str::from_utf8(value.as_bytes()).ok().and_then(change);
+    if let Some(changed) = changed.and_then(|text| text.try_into().ok()) {
+        *value = changed;
+    }
+}
+
+/// A `Link` header (RFC 8288) with each `<target>` changed. `None` if one is never closed.
+fn map_targets(mut list: &str, change: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let mut mapped = String::with_capacity(list.len());
+    while let Some(start) = next_target(list) {
+        let (before, rest) = list.split_at(start);
+        let (target, after) = rest.split_at(rest.find('>')?);
+        mapped.extend([before, change(target).as_deref().unwrap_or(target)]);
+        list = after;
+    }
+    Some(mapped + list)
+}
+
+/// The place after the next `<` that is not in a quoted string.
+fn next_target(list: &str) -> Option<usize> {
+    let (mut is_quoted, mut bytes) = (false, list.bytes().zip(1..));
+    loop {
+        match bytes.next()? {
+            (b'<', after) if !is_quoted => return Some(after),
+            (b'"', _) => is_quoted = !is_quoted,
+            (b'\\', _) if is_quoted => _ = bytes.next(),
+            _ => {}
+        }
     }
 }
 

@@ -82,6 +82,7 @@ pub struct Route {
     /// The stack. It takes requests with an [`inner_uri`](Self::inner_uri).
     pub stack: LeewayLayer,
     pub(super) bases: Bases,
+    pub(super) is_search: bool,
 }
 
 impl RouteConfig {
@@ -155,6 +156,7 @@ impl RouteConfig {
             secrets: Secrets::new(secrets.all).in_urls(secrets.in_urls),
             stack,
             bases,
+            is_search: self.is_search(),
         })
     }
 

@@ -33,6 +33,8 @@ mod query;
 mod reply;
 mod request;
 mod tool;
+#[cfg(feature = "config")]
+mod trim;
 
 #[cfg(test)]
 mod tests;
@@ -44,6 +46,8 @@ pub use engine::Engine;
 pub use query::{Period, Query};
 pub use reply::Hit;
 pub use tool::tool_result;
+#[cfg(feature = "config")]
+pub(crate) use trim::Wanted;
 
 /// The ready-made stack over these engines, in order of preference.
 ///

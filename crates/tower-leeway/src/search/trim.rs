@@ -1,0 +1,33 @@
+//! Holds a search's reply to its `count`, which an engine may take only as a hint.
+
+use http::Response;
+use http::header::CONTENT_LENGTH;
+
+use super::Query;
+use super::reply::Found;
+use crate::Body;
+
+/// The most results that a search asked for.
+pub(crate) struct Wanted(usize);
+
+impl Wanted {
+    pub(crate) fn by(search: &Body) -> Option<Self> {
+        let query: Query = serde_json::from_slice(search.whole()?).ok()?;
+        Some(Self(query.wanted() as usize))
+    }
+
+    pub(crate) fn trim(&self, response: &mut Response<Body>) {
+        if let Some(trimmed) = self.trimmed(response.body()) {
+            (response.headers_mut()).insert(CONTENT_LENGTH, trimmed.len().into());
+            *response.body_mut() = trimmed.into();
+        }
+    }
+
+    /// `None` unless it is a list of results that is too long.
+    fn trimmed(&self, reply: &Body) -> Option<Vec<u8>> {
+        let found = serde_json::from_slice::<Found>(reply.whole()?).ok();
+        let mut found = found.filter(|found| found.results.len() > self.0)?;
+        found.results.truncate(self.0);
+        serde_json::to_vec(&found).ok()
+    }
+}
