@@ -78,8 +78,10 @@ impl Shown {
 }
 
 fn planted(base: &str, stream: bool) -> Request<Body> {
+    // Under an odd name it keeps the call at home, and some calls must fail over.
+    let name = if stream { "odd" } else { "q" };
     let mut request = chat(
-        &format!("{base}/chat/completions?key={SECRET}&odd={SECRET}"),
+        &format!("{base}/chat/completions?key={SECRET}&{name}={SECRET}"),
         stream,
     );
     for name in [
