@@ -4,17 +4,18 @@ use http::Uri;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub(crate) fn same_origin(one: &Uri, other: &Uri) -> bool {
-    let same_host = one
-        .host()
-        .zip(other.host())
-        .is_some_and(|(a, b)| a.eq_ignore_ascii_case(b));
-    same_host && one.scheme() == other.scheme() && port(one) == port(other)
+    let (Some(a), Some(b)) = (one.authority(), other.authority()) else {
+        return false;
+    };
+    let means_the_same = || a.host().eq_ignore_ascii_case(b.host()) && port(one) == port(other);
+    one.scheme() == other.scheme() && (a.as_str() == b.as_str() || means_the_same())
 }
 
 /// The host and port, for people to read. Any `user:password@` is left out.
 pub(crate) fn host_label(uri: &Uri) -> &str {
     let authority = uri.authority().map_or("", |authority| authority.as_str());
-    authority.rsplit('@').next().unwrap_or_default()
+    let start = memchr::memrchr(b'@', authority.as_bytes()).map_or(0, |at| at + 1);
+    &authority[start..]
 }
 
 /// The path of a base URL, to which another can be appended.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use http::HeaderValue;
 
 use super::headers::text;
+use super::values::pieces;
 use super::{Refill, Unit};
 
 /// Headers that share a prefix.
@@ -124,7 +125,7 @@ impl<'a> Line<'a> {
     /// every call draws on.
     pub(super) fn measure(&self) -> Option<(Unit, Option<Duration>)> {
         let (mut unit, mut direction, mut times, mut period) = (self.family.unit, None, 1u32, None);
-        for word in self.scope.split('-') {
+        for word in pieces(self.scope, b'-') {
             match word {
                 "requests" | "req" => unit = Unit::Requests,
                 "tokens" => unit = Unit::Tokens,

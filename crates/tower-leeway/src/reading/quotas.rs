@@ -252,5 +252,5 @@ impl<'a> Group<'a> {
 }
 
 pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim_ascii)
+    values::pieces(list, b',').map(str::trim_ascii)
 }

@@ -14,14 +14,22 @@ pub(super) const DAY: Duration = Duration::from_hours(24);
 /// Longer waits are cut to this, which can be added to any clock without overflow.
 pub(super) const CENTURY: Duration = Duration::from_hours(24 * 36_500);
 
+/// `str::split` for a few bytes of text, where its search takes longer to set up than to run.
+pub(super) fn pieces(text: &str, separator: u8) -> impl Iterator<Item = &str> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let end = text.bytes().position(|byte| byte == separator);
+        rest = end.and_then(|end| text.get(end + 1..));
+        text.get(..end.unwrap_or(text.len()))
+    })
+}
+
 /// An unsigned decimal as that many seconds, rounded up to a nanosecond.
 fn decimal(text: &str) -> Option<Duration> {
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    if !whole
-        .bytes()
-        .chain(fraction.bytes())
-        .all(|byte| byte.is_ascii_digit())
-    {
+    let (whole, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    let fraction = rest.strip_prefix('.').or(rest.is_empty().then_some(""))?;
+    if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
     let whole = Duration::from_secs(whole.parse().ok()?);
