@@ -168,7 +168,6 @@ impl Body {
     }
 
     /// Makes the body whole if it is one chunk that is ready now, with its end. It never waits.
-    #[cfg(feature = "tonic")]
     pub(crate) fn hold_if_ready(&mut self) {
         let cx = &mut Context::from_waker(Waker::noop());
         if self.held.is_empty()

@@ -20,6 +20,8 @@ use crate::{Body, Profile, Report, Source, Verdict};
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// How much of a success is held back while it may yet turn out to be an error.
 const MAX_HELD_BYTES: usize = 1 << 20;
+/// A body up to this size has most likely come with its headers, and then needs no timer.
+const SMALL_BYTES: u64 = 8 << 10;
 /// How long a body that should follow its headers at once is waited for.
 const BODY_TIME: Duration = Duration::from_secs(2);
 /// The same for JSON of unknown length from an arbitrary API, which may be an endless feed.
@@ -50,7 +52,7 @@ impl Timing {
 }
 
 pub(super) fn error<E: 'static>(request: &Outgoing, error: E) -> Outcome<E> {
-    #[cfg(feature = "reqwest")]
+    #[cfg(any(feature = "client", feature = "reqwest"))]
     if crate::reading::transport::is_invalid_request(&error) {
         return unready(error);
     }
@@ -105,6 +107,16 @@ pub(super) async fn response<E>(request: &Outgoing, outcome: &mut Outcome<E>, ti
     let is_streamed = response.body().is_open() || response.body().watch().is_some();
     let events =
         is_streamed && response.status().is_success() && is_event_stream(response.headers());
+    let body = response.body_mut();
+    if !events
+        && body.is_open()
+        && body
+            .size_hint()
+            .exact()
+            .is_some_and(|size| size <= SMALL_BYTES)
+    {
+        body.hold_if_ready();
+    }
     // Boxed, so that calls which are still queueing do not carry it.
     let gave_up =
         response.body().is_open() && Box::pin(begin_body(request, response, timing, events)).await;
