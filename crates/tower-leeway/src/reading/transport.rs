@@ -7,6 +7,9 @@ use std::sync::Arc;
 
 use tower::BoxError;
 
+#[cfg(feature = "client")]
+use crate::clients::ClientError;
+
 pub(crate) type ConnectTest = Arc<dyn Fn(&dyn Any) -> bool + Send + Sync>;
 
 pub(crate) fn connect_test<E: 'static>(
@@ -23,15 +26,29 @@ pub(crate) fn failed_to_connect(error: &dyn Any) -> bool {
 }
 
 /// Whether the client found the request invalid and never sent it, as for a URL's scheme.
-#[cfg(feature = "reqwest")]
+#[cfg(any(feature = "client", feature = "reqwest"))]
 pub(crate) fn is_invalid_request(error: &dyn Any) -> bool {
-    let error = as_error(error).and_then(|error| error.downcast_ref());
-    error.is_some_and(reqwest::Error::is_builder)
+    let Some(error) = as_error(error) else {
+        return false;
+    };
+    #[cfg(feature = "client")]
+    if error.downcast_ref().is_some_and(ClientError::is_bad_url) {
+        return true;
+    }
+    #[cfg(feature = "reqwest")]
+    if error.downcast_ref().is_some_and(reqwest::Error::is_builder) {
+        return true;
+    }
+    false
 }
 
 fn as_error(error: &dyn Any) -> Option<&(dyn Error + 'static)> {
     if let Some(boxed) = error.downcast_ref::<BoxError>() {
         return Some(&**boxed);
+    }
+    #[cfg(feature = "client")]
+    if let Some(error) = error.downcast_ref::<ClientError>() {
+        return Some(error);
     }
     #[cfg(feature = "hyper-util")]
     if let Some(error) = error.downcast_ref::<hyper_util::client::legacy::Error>() {
@@ -51,6 +68,10 @@ fn as_error(error: &dyn Any) -> Option<&(dyn Error + 'static)> {
 }
 
 fn is_connect_error(error: &(dyn Error + 'static)) -> bool {
+    #[cfg(feature = "client")]
+    if let Some(error) = error.downcast_ref::<ClientError>() {
+        return error.is_connect();
+    }
     #[cfg(feature = "hyper-util")]
     if let Some(error) = error.downcast_ref::<hyper_util::client::legacy::Error>() {
         return error.is_connect();
