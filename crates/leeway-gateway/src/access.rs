@@ -18,6 +18,8 @@ const TOKEN_HEADERS: [HeaderName; 5] = [
     HeaderName::from_static("x-leeway-token"),
 ];
 
+const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+
 /// With tokens, those who hold one. Without, programs on this machine, but not web pages.
 pub(crate) struct Access {
     tokens: Vec<String>,
@@ -79,7 +81,7 @@ fn check_local_program(headers: &HeaderMap) -> Result<(), Rejection> {
         );
     }
     // An image or a link sends no Origin. "none" is an address that the user typed.
-    let site = headers.get("sec-fetch-site");
+    let site = headers.get(FETCH_SITE);
     if headers.contains_key(ORIGIN) || site.is_some_and(|site| site != "none") {
         return forbidden(
             "web_page",

@@ -98,8 +98,10 @@ async fn converse(
     // A client that stops reading would otherwise hold its stream's permits for ever.
     let mut stream = Box::pin(TimeoutStream::new(TcpStream::from_std(stream?)?));
     stream.as_mut().set_write_timeout_pinned(Some(patience));
-    let service =
-        service_fn(move |request| gateway.answer(request, worker).map(Ok::<_, Infallible>));
+    // Boxed, or the connection would keep room for it all through a stream.
+    let service = service_fn(move |request| {
+        Box::pin(gateway.answer(request, worker)).map(Ok::<_, Infallible>)
+    });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(patience)
