@@ -178,6 +178,14 @@ impl BudgetLayer {
         let named = named.ok_or_else(tab::too_many_runs)?;
         Ok(Budget::nest(given, Some(&named)))
     }
+
+    async fn open_tab(&self, request: &Outgoing) -> Result<Option<Box<Tab>>, Refusal> {
+        let Some(budget) = self.budget_of(request)? else {
+            return Ok(None);
+        };
+        // Boxed, so that calls with no budget do not carry it.
+        Box::pin(Tab::open(self, budget, request)).await.map(Some)
+    }
 }
 
 impl Step for BudgetLayer {
@@ -185,13 +193,8 @@ impl Step for BudgetLayer {
         if request.leg.price.is_none() {
             request.leg.price = self.price_of(request);
         }
-        let mut tab = match self.budget_of(request) {
-            Ok(None) => None,
-            // Boxed, so that calls with no budget do not carry it.
-            Ok(Some(budget)) => match Box::pin(Tab::open(self, budget, request)).await {
-                Ok(tab) => Some(tab),
-                Err(refusal) => return refusal.into(),
-            },
+        let mut tab = match self.open_tab(request).await {
+            Ok(tab) => tab,
             Err(refusal) => return refusal.into(),
         };
         let mut outcome = next.send(request).await;

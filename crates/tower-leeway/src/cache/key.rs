@@ -37,7 +37,7 @@ pub(super) fn is_volatile(name: &str) -> bool {
 pub(super) struct Key {
     /// A universal hash under a secret of this process. Neither ever leaves it, so no caller can do
     /// better than guess: two requests of n bytes collide with a chance of about n in 2^132.
-    tag: u128,
+    tag: [u8; 16],
     /// A write to the path moves this on, which leaves older replies and flights behind.
     version: u64,
 }
@@ -50,7 +50,7 @@ impl Key {
         });
         let mut hasher = KEYED.clone();
         describe(request, |part| hasher.update_padded(part));
-        let tag = u128::from_le_bytes(hasher.finalize().into());
+        let tag = hasher.finalize().into();
         Self { tag, version }
     }
 }

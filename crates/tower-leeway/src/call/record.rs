@@ -118,12 +118,7 @@ impl Call {
     }
 
     /// Opens a send, unless the call has had `max_sends`.
-    pub(crate) fn hand_off<'a>(
-        &'a self,
-        leg: &'a Leg,
-        now: Instant,
-        max_sends: u32,
-    ) -> Option<HandOff<'a>> {
+    pub(crate) fn hand_off<'a>(&'a self, leg: &'a Leg, max_sends: u32) -> Option<HandOff<'a>> {
         let mut record = self.record();
         if record.sends() >= max_sends {
             return None;
@@ -136,7 +131,7 @@ impl Call {
             call: self,
             leg,
             id,
-            sent: now,
+            sent: clock::now(),
         })
     }
 }

@@ -199,14 +199,13 @@ impl Step for ProviderFailoverLayer {
         let Some(breaker) = self.origin_breaker(request) else {
             return Refusal::because(Reason::Overloaded, "Too many origins are in use.").into();
         };
-        match breaker::enter(&breaker, request).await {
-            Ok(pass) => {
-                let outcome = next.send(request).await;
-                breaker::report(pass, request, &outcome.finding, &self.breaker);
-                outcome
-            }
-            Err(refusal) => refusal.into(),
-        }
+        let pass = match breaker::enter(&breaker, request).await {
+            Ok(pass) => pass,
+            Err(refusal) => return refusal.into(),
+        };
+        let outcome = next.send(request).await;
+        breaker::report(pass, request, &outcome.finding, &self.breaker);
+        outcome
     }
 
     fn show_in(&self, monitor: &Monitor) {

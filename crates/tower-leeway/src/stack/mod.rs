@@ -138,7 +138,9 @@ impl Step for LeewayLayer {
         let next = Then(&self.failover, next);
         let next = Then(&self.retry, next);
         #[cfg(feature = "cache")]
-        let next = Then(&self.cache, next);
+        if let Some(cache) = &self.cache {
+            return cache.run(request, &next).await;
+        }
         next.send(request).await
     }
 

@@ -67,13 +67,3 @@ impl<N: Next> Next for &N {
         N::send(self, request)
     }
 }
-
-/// A layer that a stack may leave out.
-impl<S: Step> Step for Option<S> {
-    async fn run<N: Next>(&self, request: &mut Outgoing, next: &N) -> Outcome<N::Error> {
-        match self {
-            Some(step) => step.run(request, next).await,
-            None => next.send(request).await,
-        }
-    }
-}

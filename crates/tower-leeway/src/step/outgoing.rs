@@ -8,10 +8,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::Method;
 use http::request::Parts;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::call::{Allowance, Call, CallOptions, Limits, RUN_ID, Record, Settings};
-use crate::clock::{self, after, before};
+use crate::clock::{self, after};
 use crate::gate::Grant;
 use crate::monitor::events;
 use crate::reading::Reader;
@@ -227,7 +227,7 @@ impl Outgoing {
     ) -> Option<F::Output> {
         events::waiting(cause);
         let start = Instant::now();
-        let output = before(self.wait_limit(start), future).await;
+        let output = timeout_at(self.wait_limit(start), future).await.ok();
         let waited = start.elapsed();
         self.call.record().waited += waited;
         events::waited(cause, waited, output.is_none());

@@ -17,6 +17,7 @@ use super::judge::{self, Timing};
 use super::shell::Replay;
 use super::{Next, Outcome, Outgoing, Refusal, Repeat};
 use crate::advice::Reason;
+use crate::call::HandOff;
 use crate::clock::{self, after, before};
 use crate::monitor::AttemptSpan;
 use crate::report::Fate;
@@ -82,21 +83,17 @@ where
     type Error = S::Error;
 
     async fn send(&self, request: &mut Outgoing) -> Outcome<S::Error> {
-        let deadline = request.deadline();
-        let mut service = self.inner.service.lock().0.clone();
-        match before(deadline, pin!(poll_fn(|cx| service.poll_ready(cx)))).await {
-            Some(Ok(())) => {}
-            Some(Err(error)) => return judge::unready(error),
-            None => return Refusal::deadline().into(),
-        }
-        let now = clock::now();
-        if now >= deadline {
-            return Refusal::deadline().into();
-        }
-        // In a block, so that the future has no room set aside for the request.
+        // In a block, so that the future keeps no room for the service or the request.
         let (hand_off, response) = {
+            let mut service = self.inner.service.lock().0.clone();
+            let deadline = request.deadline();
+            match before(deadline, pin!(poll_fn(|cx| service.poll_ready(cx)))).await {
+                Some(Err(error)) => return judge::unready(error),
+                Some(Ok(())) if clock::now() < deadline => {}
+                _ => return Refusal::deadline().into(),
+            }
             // Checked here too, since a hedge and a retry may both have seen one send left.
-            let Some(hand_off) = (request.call).hand_off(&request.leg, now, request.max_attempts())
+            let Some(hand_off) = (request.call).hand_off(&request.leg, request.max_attempts())
             else {
                 let cause = "It has had all of its attempts.";
                 return Refusal::because(Reason::ProviderDown, cause).into();
@@ -116,37 +113,33 @@ where
                     .extensions_mut()
                     .insert(Carried::of(request, hand_off.id));
             }
-            (hand_off, { service }.call(built))
+            (hand_off, service.call(built))
         };
-        let timing = Timing {
-            sent: now,
-            limit: attempt_limit(request, now, deadline),
-        };
+        let mut limit = attempt_limit(request, hand_off.sent);
         let (span, mut outcome) = {
             let mut response = pin!(response);
             let span = AttemptSpan::new(request, &hand_off);
-            let mut limit = timing.limit;
             loop {
                 let outcome = match before(limit, pin!(span.over(response.as_mut()))).await {
                     Some(Ok(response)) => judge::unjudged(response.map(Body::new)),
                     Some(Err(error)) => judge::error(request, error),
                     // A layer beneath may be queueing the call, and times the real attempt itself.
-                    None if limit < deadline && hand_off.is_claimed() => {
-                        limit = deadline;
+                    None if limit < request.deadline() && hand_off.is_claimed() => {
+                        limit = request.deadline();
                         continue;
                     }
-                    None => timed_out(request, Timing { limit, ..timing }),
+                    None => timed_out(request, timing(&hand_off, limit)),
                 };
                 break (span, outcome);
             }
         };
         clock::expire();
         let has_report = outcome.response().map(|reply| Report::of(reply).is_some());
-        judge::response(request, &mut outcome, timing).await;
+        judge::response(request, &mut outcome, timing(&hand_off, limit)).await;
         // A stream that said nothing in time is closed, or it would run on and be billed unseen.
         let is_open = |response: &Response<Body>| response.body().is_open();
         if outcome.finding.fate == Fate::Unknown && outcome.response().is_some_and(is_open) {
-            outcome = timed_out(request, timing);
+            outcome = timed_out(request, timing(&hand_off, limit));
         }
         let index = hand_off.finish(|attempt| {
             attempt.verdict = outcome.finding.verdict();
@@ -165,8 +158,14 @@ where
     }
 }
 
+fn timing(hand_off: &HandOff<'_>, limit: Instant) -> Timing {
+    let sent = hand_off.sent;
+    Timing { sent, limit }
+}
+
 /// When to give up on an attempt that starts now.
-fn attempt_limit(request: &Outgoing, now: Instant, deadline: Instant) -> Instant {
+fn attempt_limit(request: &Outgoing, now: Instant) -> Instant {
+    let deadline = request.deadline();
     let timeout = request.limit(|limits| limits.attempt_timeout).or_else(|| {
         // Giving up early helps only where the call can then be sent again.
         let leg = &request.leg;
