@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
@@ -21,7 +22,7 @@ pub(super) struct Flights {
 
 struct Flight {
     priority: Priority,
-    waits: bool,
+    max_wait: Duration,
     /// Made by the first follower; most flights have none.
     followers: OnceLock<watch::Sender<Option<Landing>>>,
 }
@@ -53,12 +54,18 @@ impl Flights {
 
     pub(super) fn join(&self, key: Key, request: &Outgoing, must_lead: bool) -> Role<'_> {
         let priority = request.priority();
-        let waits = request.limit(|limits| limits.fail_fast) != Some(true);
+        let max_wait = match request.limit(|limits| limits.fail_fast) {
+            Some(true) => Duration::ZERO,
+            _ => request.max_wait(),
+        };
+        // A follower keeps its own deadline, but cannot see how long its leader queues.
+        let can_bear =
+            |wait| wait <= max_wait || request.chosen_time().is_some_and(|time| time <= max_wait);
         let mut open = self.open.lock();
-        // A call that is urgent, or will not wait, does not follow one that may be in a queue.
-        let ahead = open
-            .get(&key)
-            .filter(|flight| !must_lead && flight.priority <= priority && (waits || !flight.waits));
+        // A call does not follow one that may queue for longer than it would itself.
+        let ahead = open.get(&key).filter(|flight| {
+            !must_lead && flight.priority <= priority && can_bear(flight.max_wait)
+        });
         if let Some(flight) = ahead {
             let followers = flight.followers.get_or_init(|| watch::Sender::new(None));
             return match followers.receiver_count() < MAX_QUEUE {
@@ -71,7 +78,7 @@ impl Flights {
         }
         let flight = Arc::new(Flight {
             priority,
-            waits,
+            max_wait,
             followers: OnceLock::new(),
         });
         open.insert(key, flight.clone());

@@ -349,3 +349,16 @@ async fn a_call_that_fails_fast_follows_only_its_like() {
     search(&provider).send_all([hasty(), hasty()]).await;
     assert_eq!(provider.received(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_does_not_follow_one_that_may_queue_for_longer_than_it_can() {
+    let provider = Provider::silent().script([Reply::status(429).header("retry-after", 40)]);
+    let client = crate::LeewayLayer::default().layer(provider.clone());
+    let leader = client.spawn(get("http://a.test/"));
+    tokio::time::sleep(secs(1)).await;
+
+    let hurried = get("http://a.test/").with(CallOptions::new().max_wait(secs(1)));
+    let (response, time) = client.timed(hurried).await;
+    assert_eq!((response.status().as_u16(), time), (429, secs(0)));
+    assert_eq!(leader.await.unwrap().status(), 200);
+}

@@ -209,13 +209,16 @@ impl Outgoing {
         options.limits != Limits::default() || options.category.is_some() || self.fails_fast()
     }
 
+    /// How long the call may spend in queues and backoff, all told.
+    pub(crate) fn max_wait(&self) -> Duration {
+        let chosen =
+            (self.limit(|limits| limits.max_wait)).or(self.limit(|limits| limits.deadline));
+        chosen.unwrap_or(self.profile().max_wait())
+    }
+
     /// The latest that a wait which starts now may end.
     pub(crate) fn wait_limit(&self, now: Instant) -> Instant {
-        let allowed =
-            (self.limit(|limits| limits.max_wait)).or(self.limit(|limits| limits.deadline));
-        let left = allowed
-            .unwrap_or(self.profile().max_wait())
-            .saturating_sub(self.call.record().waited);
+        let left = self.max_wait().saturating_sub(self.call.record().waited);
         after(now, left).min(self.deadline())
     }
 
