@@ -1,6 +1,8 @@
 //! What a caller chooses for one call.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::HeaderName;
@@ -164,9 +166,12 @@ impl CallOptions {
     ///
     /// Scopes nest: the innermost choice wins, and every budget applies. A spawned task is outside
     /// the scope; carry it over with [`CallOptions::current`].
-    pub async fn scope<F: Future>(self, future: F) -> F::Output {
-        let options = self.over(Self::scoped().as_deref());
-        SCOPED.scope(Arc::new(options), future).await
+    pub fn scope<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
+        Scope {
+            options: Arc::new(self),
+            is_nested: false,
+            future,
+        }
     }
 
     /// The options of the enclosing scopes.
@@ -205,5 +210,55 @@ impl CallOptions {
             repeatable: self.repeatable.or(outer.repeatable),
             error_advice: self.error_advice.or_else(|| outer.error_advice.clone()),
         }
+    }
+}
+
+pin_project_lite::pin_project! {
+    /// An async function would hold the future twice, and an agent's is large.
+    struct Scope<F> {
+        options: Arc<CallOptions>,
+        is_nested: bool,
+        #[pin]
+        future: F,
+    }
+}
+
+impl<F: Future> Future for Scope<F> {
+    type Output = F::Output;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        // Only a poll shows which scope is around this one.
+        if !std::mem::replace(this.is_nested, true) {
+            let options = Arc::make_mut(this.options);
+            *options = std::mem::take(options).over(CallOptions::scoped().as_deref());
+        }
+        SCOPED.sync_scope(this.options.clone(), || this.future.poll(cx))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn scopes_nest_without_growing_the_future() {
+        let agent = async {
+            let notes = [0u8; 4096];
+            tokio::task::yield_now().await;
+            (CallOptions::current(), notes.len())
+        };
+        let size = size_of_val(&agent);
+        let inner = CallOptions::new().priority(Priority::URGENT).scope(agent);
+        let outer = CallOptions::new()
+            .priority(Priority::BATCH)
+            .run("one")
+            .scope(inner);
+        assert!(size_of_val(&outer) <= size + 64);
+        let (options, _) = outer.await;
+        assert_eq!(
+            (options.priority, options.run.as_deref()),
+            (Some(Priority::URGENT), Some("one"))
+        );
     }
 }
