@@ -82,6 +82,8 @@ pub mod fuzzing;
 
 mod body;
 mod call;
+#[cfg(feature = "ceilings")]
+mod ceiling;
 mod clock;
 mod endpoint;
 mod gate;

@@ -32,8 +32,8 @@ pub(super) struct ProviderConfig {
     models: BTreeMap<String, String>,
     weight: Option<u32>,
     pub(super) price: Option<PriceConfig>,
-    pub(super) request_ceiling: Option<CeilingConfig>,
-    pub(super) token_ceiling: Option<CeilingConfig>,
+    request_ceiling: Option<CeilingConfig>,
+    token_ceiling: Option<CeilingConfig>,
 }
 
 /// What a route's providers may quote, and its callers must not learn.
@@ -97,6 +97,14 @@ impl ProviderConfig {
         }
         Ok(provider
             .maybe(self.endpoints.as_ref(), Provider::endpoints)
+            .maybe(
+                self.request_ceiling.map(CeilingConfig::build),
+                Provider::request_ceiling,
+            )
+            .maybe(
+                self.token_ceiling.map(CeilingConfig::build),
+                Provider::token_ceiling,
+            )
             .maybe(self.model.as_ref(), Provider::model)
             .maybe(self.weight, Provider::weight)
             .maybe(self.price.map(PriceConfig::build), Provider::price))

@@ -133,7 +133,7 @@ impl RouteConfig {
             .retry(self.retry.build())
             .failover(failover)
             .budget(self.budget()?)
-            .rate(self.rate(&providers))
+            .rate(self.rate())
             .concurrency(self.concurrency())
             .advice(texts)
             .maybe(self.deadline, |stack, time| stack.deadline(time.0))
@@ -352,19 +352,8 @@ impl RouteConfig {
             }))
     }
 
-    fn rate(&self, names: &[String]) -> RateHeaderLayer {
-        let with_its_own = |rate: RateHeaderLayer, (provider, name): (&ProviderConfig, &String)| {
-            rate.maybe(provider.request_ceiling, |rate, own| {
-                rate.request_ceiling_for(name, own.build())
-            })
-            .maybe(provider.token_ceiling, |rate, own| {
-                rate.token_ceiling_for(name, own.build())
-            })
-        };
-        self.providers
-            .iter()
-            .zip(names)
-            .fold(RateHeaderLayer::new(), with_its_own)
+    fn rate(&self) -> RateHeaderLayer {
+        RateHeaderLayer::new()
             .maybe(
                 self.request_ceiling.map(CeilingConfig::build),
                 RateHeaderLayer::request_ceiling,

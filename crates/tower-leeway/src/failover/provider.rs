@@ -8,6 +8,8 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::{RequestAdapter, ResponseAdapter};
+#[cfg(feature = "ceilings")]
+use crate::ceiling::{Ceiling, Chosen};
 use crate::identity::{escape, host_label, is_credential, is_secret_parameter, pairs};
 use crate::{Preset, Price};
 
@@ -39,6 +41,8 @@ pub struct Provider {
     pub(super) renamed: HashMap<String, String>,
     pub(super) weight: u32,
     pub(super) price: Option<Arc<Price>>,
+    #[cfg(feature = "ceilings")]
+    pub(super) ceilings: Option<Arc<Chosen>>,
     pub(crate) request_adapter: Option<Arc<dyn RequestAdapter>>,
     pub(super) response_adapter: Option<Arc<dyn ResponseAdapter>>,
     pub(super) preset: Option<Preset>,
@@ -113,6 +117,8 @@ impl Provider {
             renamed: HashMap::new(),
             weight: 1,
             price: None,
+            #[cfg(feature = "ceilings")]
+            ceilings: None,
             request_adapter: None,
             response_adapter: None,
             mistake: None,
@@ -262,6 +268,21 @@ impl Provider {
     /// Translates each of its successful replies.
     pub fn response_adapter(mut self, adapter: impl ResponseAdapter) -> Self {
         self.response_adapter = Some(Arc::new(adapter));
+        self
+    }
+
+    /// Its own ceiling on requests, which a [`RateHeaderLayer`](crate::RateHeaderLayer) beneath keeps
+    /// in place of the [general one](crate::RateHeaderLayer::request_ceiling).
+    #[cfg(feature = "ceilings")]
+    pub fn request_ceiling(mut self, ceiling: Ceiling) -> Self {
+        Arc::make_mut(self.ceilings.get_or_insert_default()).requests = Some(ceiling);
+        self
+    }
+
+    /// The same for tokens.
+    #[cfg(feature = "ceilings")]
+    pub fn token_ceiling(mut self, ceiling: Ceiling) -> Self {
+        Arc::make_mut(self.ceilings.get_or_insert_default()).tokens = Some(ceiling);
         self
     }
 

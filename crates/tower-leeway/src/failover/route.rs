@@ -259,6 +259,8 @@ impl<'a> Route<'a> {
         let leg = &mut rewritten.leg;
         leg.provider = Some(member.provider.name.clone());
         leg.price = member.provider.price.clone().or(leg.price.take());
+        #[cfg(feature = "ceilings")]
+        leg.ceilings.clone_from(&member.provider.ceilings);
         leg.impatient = self.has_choice;
         leg.grant.clone_from(&grant);
         leg.fallbacks = fallbacks;

@@ -41,12 +41,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use self::account::Account;
-#[cfg(feature = "ceilings")]
-pub use self::ceiling::Ceiling;
 pub use self::handle::RateHandle;
 use self::pacer::{InFlight, Pacer};
 use crate::advice::Reason;
 use crate::call::Settings;
+#[cfg(feature = "ceilings")]
+pub use crate::ceiling::Ceiling;
+#[cfg(feature = "ceilings")]
+use crate::ceiling::Chosen;
 use crate::gate::{MAX_QUEUE, Permit};
 use crate::quota::Demand;
 pub use crate::quota::{QuotaLevel, QuotaStatus};
@@ -71,8 +73,6 @@ const PROBING_RESTS: [(Duration, f64); 3] = [
 #[must_use]
 pub struct RateHeaderLayer {
     pub(crate) settings: Settings,
-    #[cfg(feature = "ceilings")]
-    provider_ceilings: std::collections::HashMap<String, ceiling::Chosen>,
     terms: Terms,
     accounts: Arc<Table<u64, Account>>,
     #[cfg(feature = "redis")]
@@ -85,7 +85,7 @@ struct Terms {
     floor: Option<u64>,
     max_queue: usize,
     #[cfg(feature = "ceilings")]
-    ceilings: ceiling::Chosen,
+    ceilings: Chosen,
 }
 
 #[cfg(feature = "redis")]
@@ -109,13 +109,11 @@ impl RateHeaderLayer {
     pub fn new() -> Self {
         Self {
             settings: Settings::default(),
-            #[cfg(feature = "ceilings")]
-            provider_ceilings: Default::default(),
             terms: Terms {
                 floor: None,
                 max_queue: MAX_QUEUE,
                 #[cfg(feature = "ceilings")]
-                ceilings: ceiling::Chosen::default(),
+                ceilings: Chosen::default(),
             },
             accounts: Arc::new(Table::new(MAX_ACCOUNTS)),
             #[cfg(feature = "redis")]
@@ -166,34 +164,11 @@ impl RateHeaderLayer {
         RateHandle::new(self.accounts.clone())
     }
 
-    /// A [request ceiling](Self::request_ceiling) for the provider with this name in a failover
-    /// layer above, in place of the general one.
-    #[cfg(feature = "ceilings")]
-    pub fn request_ceiling_for(mut self, provider: impl Into<String>, ceiling: Ceiling) -> Self {
-        self.provider_ceilings
-            .entry(provider.into())
-            .or_default()
-            .requests = Some(ceiling);
-        self
-    }
-
-    /// The same for tokens.
-    #[cfg(feature = "ceilings")]
-    pub fn token_ceiling_for(mut self, provider: impl Into<String>, ceiling: Ceiling) -> Self {
-        self.provider_ceilings
-            .entry(provider.into())
-            .or_default()
-            .tokens = Some(ceiling);
-        self
-    }
-
     #[cfg_attr(not(feature = "ceilings"), expect(unused_variables))]
     fn terms_for(&self, request: &Outgoing) -> Terms {
         #[cfg(feature = "ceilings")]
-        if let Some(own) =
-            (request.leg.provider.as_deref()).and_then(|name| self.provider_ceilings.get(name))
-        {
-            let ceilings = ceiling::Chosen {
+        if let Some(own) = &request.leg.ceilings {
+            let ceilings = Chosen {
                 requests: own.requests.or(self.terms.ceilings.requests),
                 tokens: own.tokens.or(self.terms.ceilings.tokens),
             };

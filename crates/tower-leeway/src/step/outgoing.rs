@@ -47,6 +47,8 @@ pub(crate) struct Outgoing {
 pub(crate) struct Leg {
     pub(crate) provider: Option<Arc<str>>,
     pub(crate) price: Option<Arc<Price>>,
+    #[cfg(feature = "ceilings")]
+    pub(crate) ceilings: Option<Arc<crate::ceiling::Chosen>>,
     /// The allowance of the retry layer above, if there is one.
     pub(crate) retries: Option<Arc<Allowance>>,
     /// A place that the call has already waited for.
