@@ -54,7 +54,11 @@ service! {
 
 impl ConcurrencyLimitLayer {
     /// At most `limit` calls in flight in all.
+    ///
+    /// # Panics
+    /// If `limit` is zero.
     pub fn new(limit: usize) -> Self {
+        assert!(limit > 0, "a concurrency limit must be above zero");
         Self {
             settings: Settings::default(),
             limit,
@@ -68,6 +72,9 @@ impl ConcurrencyLimitLayer {
 
     /// At most `limit` calls in flight to each provider of a failover layer above, or else to
     /// each origin.
+    ///
+    /// # Panics
+    /// If `limit` is zero.
     pub fn per_provider(limit: usize) -> Self {
         Self {
             per_provider: true,

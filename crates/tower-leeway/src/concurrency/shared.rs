@@ -40,7 +40,11 @@ impl ConcurrencyLimitLayer {
     ///     .fleet(Fleet::new("redis://127.0.0.1")?);
     /// # Ok::<_, tower_leeway::fleet::InvalidFleet>(())
     /// ```
+    ///
+    /// # Panics
+    /// If `limit` is zero.
     pub fn fleet_limit(mut self, name: impl Into<String>, limit: usize) -> Self {
+        assert!(limit > 0, "a concurrency limit must be above zero");
         self.limit = self.limit.min(limit);
         self.gates = Arc::new(Table::new(MAX_PROVIDERS));
         self.shared = Some(Arc::new(SharedCap {

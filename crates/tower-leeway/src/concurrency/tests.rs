@@ -125,3 +125,9 @@ async fn a_wait_is_finite() {
         );
     }
 }
+
+#[test]
+#[should_panic = "above zero"]
+fn a_limit_that_no_call_could_pass_is_a_mistake() {
+    drop(ConcurrencyLimitLayer::new(0));
+}

@@ -100,7 +100,7 @@ impl ProviderFailoverLayer {
     ///
     /// # Errors
     ///
-    /// If a provider's URL or key is unusable, or two have the same name.
+    /// If there is no provider, one's URL or key is unusable, or two have the same name.
     pub fn new(providers: impl IntoIterator<Item = Provider>) -> Result<Self, InvalidProvider> {
         let mut members = Vec::<Member>::new();
         for provider in providers {
@@ -108,6 +108,9 @@ impl ProviderFailoverLayer {
                 .iter()
                 .any(|member| member.provider.name == provider.name);
             members.push(Member::new(provider.checked(taken)?));
+        }
+        if members.is_empty() {
+            return Err(InvalidProvider::none_given());
         }
         Ok(Self {
             members: members.into(),

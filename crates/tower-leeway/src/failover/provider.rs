@@ -339,19 +339,30 @@ impl fmt::Debug for Provider {
 /// A [`Provider`] cannot be used as it was given. The message holds no secret.
 #[derive(Debug)]
 pub struct InvalidProvider {
-    name: Arc<str>,
+    name: Option<Arc<str>>,
     pub(crate) mistake: String,
 }
 
 impl InvalidProvider {
     pub(crate) fn new(name: Arc<str>, mistake: String) -> Self {
+        let name = Some(name);
         Self { name, mistake }
+    }
+
+    pub(super) fn none_given() -> Self {
+        Self {
+            name: None,
+            mistake: "at least one provider is needed".to_owned(),
+        }
     }
 }
 
 impl fmt::Display for InvalidProvider {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "provider {:?} is invalid: {}", self.name, self.mistake)
+        match &self.name {
+            Some(name) => write!(f, "provider {name:?} is invalid: {}", self.mistake),
+            None => f.write_str(&self.mistake),
+        }
     }
 }
 

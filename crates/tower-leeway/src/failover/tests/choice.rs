@@ -146,3 +146,9 @@ async fn the_last_send_waits_for_a_full_provider_rather_than_go_to_a_failing_one
     }
     assert_eq!(failing.received(), 4);
 }
+
+#[test]
+fn an_empty_list_of_providers_is_an_error() {
+    let error = ProviderFailoverLayer::new([]).unwrap_err();
+    assert_eq!(error.to_string(), "at least one provider is needed");
+}
