@@ -107,7 +107,7 @@ async fn the_breaker_is_one() {
 async fn the_budget_is_one() {
     let router = routes(200, &[])
         .0
-        .layer(BudgetLayer::new().overall(Budget::calls(2)));
+        .layer(BudgetLayer::new().total(Budget::calls(2)));
     assert_eq!(statuses(router, &["/a", "/b", "/a"]).await, [200, 200, 429]);
 }
 

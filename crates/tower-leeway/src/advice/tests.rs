@@ -90,7 +90,7 @@ async fn a_response_that_passed_no_layer_is_judged_too() {
 async fn a_refusal_is_an_openai_error_with_the_users_text() {
     let texts = AdviceTexts::new().set(Reason::BudgetSpent, "Say \"done\".\n");
     let client = BudgetLayer::new()
-        .overall(Budget::calls(0))
+        .total(Budget::calls(0))
         .advice(texts)
         .layer(Provider::silent());
     let body: Value = serde_json::from_str(&text(client.send(get("/")).await).await).unwrap();

@@ -59,7 +59,7 @@ const RUN_LIFETIME: Duration = Duration::from_secs(3600);
 #[must_use]
 pub struct BudgetLayer {
     pub(crate) settings: Settings,
-    overall: Option<Budget>,
+    total: Option<Budget>,
     runs: Option<Runs>,
     prices: HashMap<String, Arc<Price>>,
     default_price: Option<Arc<Price>>,
@@ -93,8 +93,8 @@ impl BudgetLayer {
     }
 
     /// Also charges every call to `budget`.
-    pub fn overall(mut self, budget: Budget) -> Self {
-        self.overall = Some(budget);
+    pub fn total(mut self, budget: Budget) -> Self {
+        self.total = Some(budget);
         self
     }
 
@@ -164,7 +164,7 @@ impl BudgetLayer {
 
     /// Every budget that the call is charged to, as one.
     fn budget_of(&self, request: &Outgoing) -> Result<Option<Budget>, Refusal> {
-        let given = Budget::nest(request.options().budget.clone(), self.overall.as_ref());
+        let given = Budget::nest(request.options().budget.clone(), self.total.as_ref());
         let Some(runs) = &self.runs else {
             return Ok(given);
         };
@@ -216,7 +216,7 @@ impl Step for BudgetLayer {
 impl fmt::Debug for BudgetLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("BudgetLayer")
-            .field("overall", &self.overall)
+            .field("total", &self.total)
             .field("per_run", &self.runs.as_ref().map(|runs| runs.limits))
             .field("prices", &self.prices)
             .finish_non_exhaustive()

@@ -10,7 +10,7 @@ use crate::{Body, CallOptions, ClassifiedRetryLayer, Money, Profile, Spending};
 fn client(budget: &Budget, provider: &Provider) -> impl Client + use<> {
     ServiceBuilder::new()
         .layer(ClassifiedRetryLayer::new().profile(Profile::Llm))
-        .layer(BudgetLayer::new().overall(budget.clone()))
+        .layer(BudgetLayer::new().total(budget.clone()))
         .service(provider.clone())
 }
 
@@ -162,7 +162,7 @@ async fn calls_wait_for_reservations_to_shrink_and_never_overshoot() {
 async fn money_is_settled_at_the_models_price_and_needs_one() {
     let budget = Budget::new(BudgetLimits::new().money(Money::from_cents(100)));
     let price = Price::per_million_tokens(Money::from_cents(100), Money::from_cents(400));
-    let layer = BudgetLayer::new().overall(budget.clone()).price("m", price);
+    let layer = BudgetLayer::new().total(budget.clone()).price("m", price);
     let client = layer.layer(Provider::silent().always(Reply::ok().json(usage())));
 
     let response = client.send(prompt()).await;

@@ -69,7 +69,7 @@ async fn only_a_repeat_after_a_success_is_a_hit_and_it_is_free() {
     let provider = Provider::silent().script([Reply::status(500), quota]);
     let budget = Budget::calls(10);
     let client = ServiceBuilder::new()
-        .layer(BudgetLayer::new().overall(budget.clone()))
+        .layer(BudgetLayer::new().total(budget.clone()))
         .service(search(&provider));
     assert!(!is_hit(&client, get(URL)).await && !is_hit(&client, get(URL)).await);
 

@@ -72,7 +72,7 @@ impl ProviderConfig {
         name: &str,
         env: Environment<'_>,
     ) -> Result<Provider, InvalidConfig> {
-        let mut provider = self.addressed(env)?.named(name);
+        let mut provider = self.addressed(env)?.name(name);
         for (header, value) in &self.headers {
             provider = blame(
                 &format!("headers.{header}"),

@@ -348,7 +348,7 @@ impl RouteConfig {
                 BudgetLayer::default_price,
             )
             .maybe(self.total_budget, |layer, total| {
-                layer.overall(Budget::new(total.build()))
+                layer.total(Budget::new(total.build()))
             }))
     }
 

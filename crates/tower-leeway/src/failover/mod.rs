@@ -60,7 +60,7 @@ use crate::step::{Next, Outcome, Outgoing, Refusal, Step, service};
 use crate::table::{Held, Table};
 pub use adapter::{RequestAdapter, ResponseAdapter, Untranslatable};
 use breaker::Breaker;
-pub use breaker::{BreakerPolicy, BreakerState, Health};
+pub use breaker::{BreakerPolicy, BreakerState, BreakerStatus};
 pub use choice::Strategy;
 use member::Member;
 pub use provider::{InvalidProvider, Provider};
@@ -161,7 +161,7 @@ impl ProviderFailoverLayer {
     }
 
     /// The state of each provider's breaker, and then of each other origin's.
-    pub fn health(&self) -> Vec<Health> {
+    pub fn health(&self) -> Vec<BreakerStatus> {
         self.breakers().map(|gate| health_of(&gate)).collect()
     }
 
@@ -228,7 +228,7 @@ impl Step for ProviderFailoverLayer {
     }
 }
 
-fn health_of(gate: &Gate<Breaker>) -> Health {
+fn health_of(gate: &Gate<Breaker>) -> BreakerStatus {
     gate.inspect(|breaker| breaker.health(Instant::now()))
 }
 

@@ -287,7 +287,7 @@ impl Provider {
     }
 
     /// Changes the name, as for a second key to the same API.
-    pub fn named(mut self, name: impl Into<Arc<str>>) -> Self {
+    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
         self.name = name.into();
         self
     }

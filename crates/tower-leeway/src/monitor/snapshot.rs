@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::Figures;
-use crate::failover::Health;
+use crate::failover::BreakerStatus;
 use crate::rate::QuotaStatus;
 
 /// The figures so far, and each quota and breaker as it stands. It holds no credential.
@@ -23,7 +23,7 @@ pub struct Snapshot {
     /// The quotas that pacing layers have met.
     pub quotas: Vec<QuotaStatus>,
     /// The breakers of failover layers.
-    pub breakers: Vec<Health>,
+    pub breakers: Vec<BreakerStatus>,
     /// The link to other processes, if there is one.
     #[cfg(feature = "redis")]
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -155,7 +155,7 @@ impl Preset {
         }
     }
 
-    /// Its name in settings and, unless [changed](Provider::named), in reports.
+    /// Its name in settings and, unless [changed](Provider::name), in reports.
     pub fn name(self) -> &'static str {
         self.facts().name
     }

@@ -57,7 +57,7 @@ impl Engine {
         }
     }
 
-    /// Its name in settings and, unless [changed](Provider::named), in reports.
+    /// Its name in settings and, unless [changed](Provider::name), in reports.
     pub fn name(self) -> &'static str {
         self.facts().0
     }

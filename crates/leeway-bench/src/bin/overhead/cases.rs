@@ -111,7 +111,7 @@ pub(crate) fn all() -> Vec<Case> {
     let at_once = ClassifiedRetryLayer::new()
         .backoff(Duration::ZERO, Duration::ZERO)
         .allowance(200, 100);
-    let budget = || BudgetLayer::new().overall(Budget::calls(u64::MAX));
+    let budget = || BudgetLayer::new().total(Budget::calls(u64::MAX));
 
     vec![
         generic(),

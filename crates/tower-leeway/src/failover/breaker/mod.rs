@@ -45,7 +45,7 @@ pub enum BreakerState {
 /// One breaker, as it stands.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Health {
+pub struct BreakerStatus {
     /// The provider's name, or the origin's host.
     pub provider: String,
     /// Whether calls get through.
@@ -105,8 +105,8 @@ impl Breaker {
         Gate::new(breaker, MAX_QUEUE)
     }
 
-    pub(super) fn health(&self, now: Instant) -> Health {
-        Health {
+    pub(super) fn health(&self, now: Instant) -> BreakerStatus {
+        BreakerStatus {
             provider: self.name.to_string(),
             state: match self.phase {
                 Phase::Closed { .. } => BreakerState::Closed,
