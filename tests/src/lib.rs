@@ -12,7 +12,7 @@ mod trial;
 use std::time::Duration;
 
 pub use parts::{Layers, Part, Stack, erase, orders};
-pub use trial::{Audit, Call, Cancel, Ending, Fault, Kind, Promise, Setup, Trial, Upstream};
+pub use trial::{Audit, Call, Cancel, Ending, Fault, Kind, Promise, Setup, Trial, World};
 
 /// So many milliseconds.
 pub const fn ms(millis: u64) -> Duration {

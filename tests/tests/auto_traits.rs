@@ -35,7 +35,7 @@ fn settings_handles_and_reports_are_clone_send_and_sync() {
         Advice, Attempt, Budget, BudgetLimits, CallOptions, Money, Price, Priority, Profile, Provider,
         Report, Spending, Verdict, advice::AdviceTexts, advice::ToolResult, failover::BreakerPolicy,
         failover::BreakerStatus, rate::Ceiling, rate::QuotaStatus, rate::RateHandle, reading::Reader,
-        kit::Limiter, kit::Network, kit::Provider, kit::Quota, kit::Received, kit::Reply,
+        kit::Limiter, kit::Network, kit::Upstream, kit::Quota, kit::Received, kit::Reply,
     );
 }
 

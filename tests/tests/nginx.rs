@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 use futures_util::{StreamExt, stream};
 use http::Request;
 use http_body_util::BodyExt;
-use leeway_testkit::{Provider, Server};
+use leeway_testkit::{Server, Upstream};
 use leeway_tests::ms;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
@@ -85,7 +85,7 @@ impl Drop for Nginx {
 /// Sends the batch through the default stack. Returns how many calls were lost, and how many
 /// sends nginx rejected.
 async fn run_batch(status: u16) -> (usize, usize) {
-    let origin = Provider::silent().latency(ms(50)).serve();
+    let origin = Upstream::silent().latency(ms(50)).serve();
     let nginx = Nginx::start(&origin, status).await;
     let client = LeewayLayer::default().layer(HttpClient::new().unwrap());
     let call = async |number| {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use http::Request;
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 use leeway_tests::{ms, secs};
 use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
@@ -17,7 +17,7 @@ const AFTERMATH: Duration = secs(130);
 /// Offers `rate` calls a second throughout. Returns when each send arrived, and whether each call
 /// succeeded.
 async fn ride_out(length: Duration, failure: Reply, rate: u32) -> (Vec<Duration>, Vec<bool>) {
-    let provider = Provider::silent()
+    let provider = Upstream::silent()
         .latency(ms(200))
         .outage(START..START + length, failure);
     let client = LeewayLayer::default().layer(provider.clone());

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use futures_util::future::join_all;
 use http::{Request, Response};
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 use leeway_tests::{Part, Setup, Stack, erase, ms, secs};
 use tokio::time::sleep;
 use tower::buffer::Buffer;
@@ -91,7 +91,7 @@ fn stack(order: &[Part], inner: Stack) -> Stack {
     )
 }
 
-fn limited(provider: &Provider) -> Stack {
+fn limited(provider: &Upstream) -> Stack {
     let provider = ServiceExt::<Request<Body>>::map_result(provider.clone(), |result| {
         Ok(result?.map(Body::new))
     });
@@ -108,7 +108,7 @@ fn request(number: usize) -> Request<Body> {
 async fn every_attempt_readies_its_own_clone_and_inner_limits_hold() {
     for order in each_stack() {
         for buffered in [false, true] {
-            let provider = Provider::silent().latency(ms(100)).script([503]);
+            let provider = Upstream::silent().latency(ms(100)).script([503]);
             let inner = limited(&provider);
             let stack = stack(
                 &order,
@@ -140,7 +140,7 @@ async fn every_attempt_readies_its_own_clone_and_inner_limits_hold() {
 #[tokio::test(start_paused = true)]
 async fn waiting_calls_are_not_polled() {
     for order in each_stack() {
-        let provider = Provider::silent().always(Reply::hang());
+        let provider = Upstream::silent().always(Reply::hang());
         let stack = stack(&order, limited(&provider));
         let polls = Arc::new(AtomicUsize::new(0));
         let mut tasks = tokio::task::JoinSet::new();

@@ -12,7 +12,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use crate::gauge::Held;
 use crate::reply::{Content, Ending};
 
-/// The body of a [`Provider`](crate::Provider)'s response.
+/// The body of an [`Upstream`](crate::Upstream)'s response.
 #[derive(Debug)]
 pub struct Body {
     content: Content,

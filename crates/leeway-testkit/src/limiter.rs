@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::meter::Meter;
 use crate::quota::{Quota, Tokens, Unit};
 
-/// The admission logic of a [`Provider`](crate::Provider), for use by itself.
+/// The admission logic of an [`Upstream`](crate::Upstream), for use by itself.
 ///
 /// It is given the time since its start, so it can compute the schedule that a client with
 /// perfect knowledge would follow:

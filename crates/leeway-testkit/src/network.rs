@@ -8,22 +8,22 @@ use std::task::{Context, Poll};
 use http::{Request, Response};
 use tower::{BoxError, Service};
 
-use crate::{Body, Provider, ResponseFuture};
+use crate::{Body, ResponseFuture, Upstream};
 
 /// A service that hands each request to the provider at its URI's host, as an HTTP client would.
 ///
 /// A host with no provider refuses the connection.
 ///
 /// ```
-/// use leeway_testkit::{Network, Provider};
+/// use leeway_testkit::{Network, Upstream};
 ///
-/// let (primary, fallback) = (Provider::openai().always(503), Provider::openai());
+/// let (primary, fallback) = (Upstream::openai().always(503), Upstream::openai());
 /// let client = Network::new().host("a.test", &primary).host("b.test", &fallback);
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Network {
-    hosts: Arc<HashMap<String, Provider>>,
+    hosts: Arc<HashMap<String, Upstream>>,
 }
 
 impl Network {
@@ -33,7 +33,7 @@ impl Network {
     }
 
     /// Puts `provider` at `host`, which is a name alone, or a name and a port.
-    pub fn host(mut self, host: impl Into<String>, provider: &Provider) -> Self {
+    pub fn host(mut self, host: impl Into<String>, provider: &Upstream) -> Self {
         Arc::make_mut(&mut self.hosts).insert(host.into(), provider.clone());
         self
     }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::received::form_field;
 use crate::{Dialect, Received, Reply};
 
-/// A search API, for [`Provider::search`](crate::Provider::search).
+/// A search API, for [`Upstream::search`](crate::Upstream::search).
 ///
 /// It returns as many results as were asked for. Each has the decoded query as its title, a URL
 /// such as `https://brave.example/1`, and a snippet that names the engine and the query.

@@ -12,12 +12,12 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::{JoinHandle, JoinSet};
 use tower::Service;
 
-use crate::Provider;
+use crate::Upstream;
 
 /// Room for a test that opens thousands of connections at once.
 const BACKLOG: u32 = 4096;
 
-/// A [`Provider`] served over HTTP/1.1 on a free loopback port. Dropping it closes the port and
+/// An [`Upstream`] served over HTTP/1.1 on a free loopback port. Dropping it closes the port and
 /// every connection.
 ///
 /// It dereferences to the provider, so the record is at hand. Use it on the real clock: a paused
@@ -25,12 +25,12 @@ const BACKLOG: u32 = 4096;
 #[derive(Debug)]
 #[must_use = "the server stops when dropped"]
 pub struct Server {
-    provider: Provider,
+    provider: Upstream,
     address: SocketAddr,
     task: JoinHandle<()>,
 }
 
-impl Provider {
+impl Upstream {
     /// Serves this provider on a free loopback port.
     ///
     /// # Panics
@@ -60,9 +60,9 @@ impl Server {
 }
 
 impl Deref for Server {
-    type Target = Provider;
+    type Target = Upstream;
 
-    fn deref(&self) -> &Provider {
+    fn deref(&self) -> &Upstream {
         &self.provider
     }
 }
@@ -106,7 +106,7 @@ fn free_port() -> (TcpSocket, SocketAddr) {
     bind().expect("a free loopback port")
 }
 
-async fn accept(listener: TcpListener, provider: Provider) {
+async fn accept(listener: TcpListener, provider: Upstream) {
     // Owning the connections' tasks here ends them with this one.
     let mut connections = JoinSet::new();
     loop {

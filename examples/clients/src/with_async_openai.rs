@@ -4,14 +4,14 @@ use async_openai::config::OpenAIConfig;
 use async_openai::types::chat::{
     ChatCompletionRequestUserMessage, CreateChatCompletionRequestArgs,
 };
-use leeway_testkit::Provider;
+use leeway_testkit::Upstream;
 use tower::BoxError;
 use tower_leeway::clients::ReqwestClient;
 use tower_leeway::{Budget, LeewayLayer, Profile};
 
 /// Gets through a 429, and then prints the advice for a spent budget.
 pub async fn run() -> Result<(), BoxError> {
-    let server = Provider::openai().script([429]).serve();
+    let server = Upstream::openai().script([429]).serve();
     let config = OpenAIConfig::new()
         .with_api_base(server.url())
         .with_api_key("key");

@@ -1,14 +1,14 @@
 //! `ReqwestClient` takes the place of `reqwest::Client`.
 
-use leeway_testkit::Provider as Simulated;
+use leeway_testkit::Upstream;
 use tower::BoxError;
 use tower_leeway::clients::ReqwestClient;
 use tower_leeway::{LeewayLayer, Profile, Provider, ProviderFailoverLayer, Report};
 
 /// Fails over on a 429, and prints the attempts.
 pub async fn run() -> Result<(), BoxError> {
-    let main = Simulated::openai().script([429]).serve();
-    let backup = Simulated::openai().key("backup-key").serve();
+    let main = Upstream::openai().script([429]).serve();
+    let backup = Upstream::openai().key("backup-key").serve();
 
     let stack = LeewayLayer::new(Profile::Generic).failover(ProviderFailoverLayer::new([
         Provider::new("main", main.url()),

@@ -1,13 +1,13 @@
 //! `LeewayMiddleware` is one more middleware in the chain.
 
-use leeway_testkit::Provider;
+use leeway_testkit::Upstream;
 use tower::BoxError;
 use tower_leeway::clients::{LeewayMiddleware, middleware_chain};
 use tower_leeway::{LeewayLayer, Profile, Report};
 
 /// Gets through a 429, and has the same search answered from the cache.
 pub async fn run() -> Result<(), BoxError> {
-    let server = Provider::openai().script([429]).serve();
+    let server = Upstream::openai().script([429]).serve();
 
     let client = middleware_chain(reqwest::Client::builder())?
         .with(LeewayMiddleware::new(LeewayLayer::new(Profile::Search)).account("main"))

@@ -1,6 +1,6 @@
 //! `ReqwestClient` is an HTTP client for any of rig's providers.
 
-use leeway_testkit::Provider;
+use leeway_testkit::Upstream;
 use rig_core::providers::openai::OpenAIConfig;
 use tower::BoxError;
 use tower_leeway::clients::ReqwestClient;
@@ -8,7 +8,7 @@ use tower_leeway::{Budget, LeewayLayer, Profile};
 
 /// Gets through a 429, and then prints the advice for a spent budget.
 pub async fn run() -> Result<(), BoxError> {
-    let server = Provider::openai().script([429]).serve();
+    let server = Upstream::openai().script([429]).serve();
     let openai = OpenAIConfig::new("key")
         .with_base_url(server.url())
         .client();

@@ -43,7 +43,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_spent_budget_comes_back_after_the_period() {
-        let exa = leeway_testkit::Provider::search(leeway_testkit::Engine::Exa, "key");
+        let exa = leeway_testkit::Upstream::search(leeway_testkit::Engine::Exa, "key");
         let stack = search::stack([Engine::Exa.provider("key").base_url("http://127.0.0.1:1")]);
         let client = SearchClient::new(stack.unwrap().layer(exa));
         let allowance = Allowance::new(1, Duration::from_secs(60));

@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use leeway_testkit::{Engine, Provider, Reply, Server};
+use leeway_testkit::{Engine, Reply, Server, Upstream};
 use rmcp::model::CallToolRequestParams;
 use rmcp::service::RunningService;
 use rmcp::transport::TokioChildProcess;
@@ -24,15 +24,15 @@ fn program() -> Command {
 
 struct Session {
     client: RunningService<RoleClient, ()>,
-    brave: Provider,
-    tavily: Provider,
+    brave: Upstream,
+    tavily: Upstream,
     _servers: [Server; 2],
 }
 
 impl Session {
     async fn start(variables: &[(&str, &str)]) -> Self {
-        let brave = Provider::search(Engine::Brave, "brave-secret");
-        let tavily = Provider::search(Engine::Tavily, "tavily-secret");
+        let brave = Upstream::search(Engine::Brave, "brave-secret");
+        let tavily = Upstream::search(Engine::Tavily, "tavily-secret");
         let servers = [brave.serve(), tavily.serve()];
         let mut command = program();
         command

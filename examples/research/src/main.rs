@@ -65,7 +65,7 @@ async fn agent(name: &'static str, questions: &[&'static str], tool: &Tool) -> V
 /// Brave allows one search a second, Serper fails twice, and Tavily is slow but sure.
 fn simulated_engines() -> Network {
     let engine =
-        |kind, millis| kit::Provider::search(kind, "key").latency(Duration::from_millis(millis));
+        |kind, millis| kit::Upstream::search(kind, "key").latency(Duration::from_millis(millis));
     let one_a_second = Quota::window(1, Duration::from_secs(1));
     Network::new()
         .host(

@@ -18,7 +18,7 @@ async fn main() -> Result<(), BoxError> {
         .map_or(Ok(3000), |port| port.parse());
     let port = port.map_err(|_| "the only argument is a port, such as 3000")?;
 
-    let simulated = leeway_testkit::Provider::openai()
+    let simulated = leeway_testkit::Upstream::openai()
         .key("upstream-key")
         .quota(Quota::per_minute(20))
         .latency(Duration::from_millis(200))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use axum::http::Request;
-use leeway_testkit::{Provider, Quota};
+use leeway_testkit::{Quota, Upstream};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tower::{Layer, ServiceExt};
 use tower_leeway::monitor::{Histogram, prometheus};
@@ -37,7 +37,7 @@ async fn the_facade_has_the_same_series_and_its_gauges_follow_an_idle_quota() {
     let _installed = metrics::set_default_local_recorder(&recorder);
 
     let monitor = Monitor::with_metrics("llm");
-    let upstream = Provider::openai()
+    let upstream = Upstream::openai()
         .quota(Quota::per_minute(6))
         .script([503, 400]);
     let client = LeewayLayer::new(Profile::Llm)

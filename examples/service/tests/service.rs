@@ -3,11 +3,11 @@
 use axum::Router;
 use axum::body::{Body, to_bytes};
 use axum::http::{Request, Response};
-use leeway_testkit::{Provider, Reply, Server};
+use leeway_testkit::{Reply, Server, Upstream};
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
-fn start(upstream: &Provider) -> (Router, Server) {
+fn start(upstream: &Upstream) -> (Router, Server) {
     let server = upstream.serve();
     let provider = tower_leeway::Provider::new("simulated", format!("{}/v1", server.url()))
         .bearer("upstream-key");
@@ -31,7 +31,7 @@ async fn text(response: Response<Body>) -> String {
 
 #[tokio::test]
 async fn each_request_has_its_own_budget() {
-    let upstream = Provider::openai().key("upstream-key");
+    let upstream = Upstream::openai().key("upstream-key");
     let (app, _server) = start(&upstream);
     for _ in 0..2 {
         let response = ask(&app, "a1", &["one", "two", "three", "four"]).await;
@@ -44,7 +44,7 @@ async fn each_request_has_its_own_budget() {
 
 #[tokio::test]
 async fn each_customer_has_one_quota_over_all_of_its_keys() {
-    let (app, _server) = start(&Provider::openai());
+    let (app, _server) = start(&Upstream::openai());
     let mut statuses = Vec::new();
     for key in ["a1", "a2", "a1", "a2", "a1", "a2", "b1", "made-up"] {
         statuses.push(ask(&app, key, &[]).await.status());
@@ -54,7 +54,7 @@ async fn each_customer_has_one_quota_over_all_of_its_keys() {
 
 #[tokio::test]
 async fn an_upstream_rejection_shows_in_the_metrics_and_not_to_the_caller() {
-    let upstream = Provider::openai().script([Reply::status(429).header("retry-after-ms", 1)]);
+    let upstream = Upstream::openai().script([Reply::status(429).header("retry-after-ms", 1)]);
     let (app, _server) = start(&upstream);
     assert_eq!(
         text(ask(&app, "a1", &["hello"]).await).await,

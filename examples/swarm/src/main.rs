@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
-use leeway_testkit::{Provider, Quota, Server};
+use leeway_testkit::{Quota, Server, Upstream};
 use tower::{BoxError, ServiceBuilder};
 use tower_leeway::{LeewayLayer, Profile};
 
@@ -43,7 +43,7 @@ async fn main() -> Result<(), BoxError> {
 
 /// A fresh provider for each client, with the same quota and the same latency for each prompt.
 fn provider() -> Server {
-    Provider::openai()
+    Upstream::openai()
         .quota(Quota::per_minute(REQUESTS_A_MINUTE).starting_at(REQUESTS_LEFT))
         .network_delay(Duration::from_millis(10))
         .latency_with(|request| Duration::from_millis(100 + request.body.len() as u64 / 4))

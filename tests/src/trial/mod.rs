@@ -18,7 +18,7 @@ pub use call::{Call, Cancel, Kind};
 pub use caller::Ending;
 pub use fault::Fault;
 pub use setup::Setup;
-pub use upstream::Upstream;
+pub use upstream::World;
 
 use crate::{Layers, Part, Stack, erase, secs};
 use audit::Evidence;
@@ -42,7 +42,7 @@ impl Trial {
     }
 
     /// The same on a stack that `build` makes, which must have the layers in [`order`](Self::order).
-    pub fn run_on(&self, build: impl FnOnce(&Layers, Upstream) -> Stack) -> Audit {
+    pub fn run_on(&self, build: impl FnOnce(&Layers, World) -> Stack) -> Audit {
         fastrand::seed(self.setup.seed);
         let runtime = runtime::Builder::new_current_thread()
             .enable_time()
@@ -50,7 +50,7 @@ impl Trial {
             .build();
         runtime.unwrap().block_on(async {
             let layers = self.setup.layers(&self.order);
-            let upstream = Upstream::new(&self.setup, &self.calls);
+            let upstream = World::new(&self.setup, &self.calls);
             let stack = build(&layers, upstream.clone());
             let limits = BudgetLimits::new()
                 .calls(self.setup.run_calls)
@@ -100,7 +100,7 @@ impl Trial {
 
     /// With the providers healthy again, repeats each request that could have left a flight behind,
     /// and calls each provider that has been used. Describes those that still fail.
-    async fn recover(&self, stack: &Stack, upstream: &Upstream) -> Vec<String> {
+    async fn recover(&self, stack: &Stack, upstream: &World) -> Vec<String> {
         let shareable = self
             .calls
             .iter()

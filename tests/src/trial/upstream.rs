@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use leeway_testkit::{Network, Provider, Received, Reply, Tokens};
+use leeway_testkit::{Network, Received, Reply, Tokens, Upstream};
 use tokio::sync::Semaphore;
 use tower::{BoxError, Service};
 use tower_leeway::Body;
@@ -36,15 +36,15 @@ pub(super) fn routes() -> [tower_leeway::Provider; 4] {
 
 /// The service beneath a trial's stack.
 #[derive(Clone, Debug)]
-pub struct Upstream {
-    pub(super) providers: Arc<[Provider; 4]>,
+pub struct World {
+    pub(super) providers: Arc<[Upstream; 4]>,
     network: Network,
     /// Lends a permit to each send that awaits its headers, or has a healthy stream open.
     busy: Arc<Semaphore>,
     peak_busy: Arc<AtomicUsize>,
 }
 
-impl Upstream {
+impl World {
     pub(super) fn new(setup: &Setup, calls: &[Call]) -> Self {
         let plans: Arc<[_]> = calls
             .iter()
@@ -52,7 +52,7 @@ impl Upstream {
             .collect();
         let providers = setup.providers.clone().map(|(dialect, quotas)| {
             let plans = plans.clone();
-            Provider::new(dialect)
+            Upstream::new(dialect)
                 .quotas(quotas)
                 .tokens(|_| Tokens::new(2, 10))
                 .error_latency(ms(10))
@@ -88,7 +88,7 @@ impl Upstream {
     }
 }
 
-impl Service<Request<Body>> for Upstream {
+impl Service<Request<Body>> for World {
     type Response = Response<Body>;
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<Response<Body>, BoxError>>;

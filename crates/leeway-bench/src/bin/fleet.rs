@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Parser;
 use http::Request;
 use leeway_bench::simulation::{FleetCase, Score, Selection, Sharing, Summary, quantile};
-use leeway_testkit::{Provider, Quota, RedisServer};
+use leeway_testkit::{Quota, RedisServer, Upstream};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt};
@@ -125,7 +125,7 @@ async fn count_round_trips() {
         ("scarce", Quota::per_minute(6000).starting_at(10)),
     ];
     for (name, quota) in quotas {
-        let provider = Provider::openai()
+        let provider = Upstream::openai()
             .quota(quota)
             .latency(Duration::from_millis(100));
         let connect = |_| Fleet::builder(&redis.url()).namespace(name).build();

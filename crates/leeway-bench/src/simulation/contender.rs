@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use governor::RateLimiter;
 use governor::clock::Clock;
 use http::Request;
-use leeway_testkit::{Network, Provider};
+use leeway_testkit::{Network, Upstream};
 use retry_policies::policies::ExponentialBackoff;
 use retry_policies::{RetryDecision, RetryPolicy};
 use tokio::sync::Mutex;
@@ -65,7 +65,7 @@ impl Contender {
         }
     }
 
-    pub(super) fn client(self, case: &Case, providers: &[Provider]) -> Client {
+    pub(super) fn client(self, case: &Case, providers: &[Upstream]) -> Client {
         let transport = transport(case, providers);
         match self {
             Self::Leeway => plain(stack(case).layer(transport)),
@@ -77,7 +77,7 @@ impl Contender {
 }
 
 /// Delays each request by up to a quarter of the time on the network, so that some overtake others.
-pub(super) fn transport(case: &Case, providers: &[Provider]) -> Transport {
+pub(super) fn transport(case: &Case, providers: &[Upstream]) -> Transport {
     let add = |network: Network, (index, provider)| network.host(format!("{index}.test"), provider);
     let network = providers.iter().enumerate().fold(Network::new(), add);
     let most_jitter = case.one_way.as_millis() as u64 / 4;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
-use leeway_testkit::Provider;
+use leeway_testkit::Upstream;
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_leeway::RateHeaderLayer;
@@ -68,7 +68,7 @@ impl FleetCase {
             let ledger = MemoryLedger::new(self.round_trip);
             let shared = (sharing == Sharing::Ledger).then_some(&ledger);
             let rng = &mut Rng::with_seed(self.case.seed);
-            let clients = |providers: &[Provider]| match sharing {
+            let clients = |providers: &[Upstream]| match sharing {
                 Sharing::Process => vec![self.process(providers, None)],
                 _ => (0..self.processes)
                     .map(|_| self.replica(providers, shared, rng))
@@ -79,7 +79,7 @@ impl FleetCase {
         })
     }
 
-    fn process(&self, providers: &[Provider], ledger: Option<&MemoryLedger>) -> Client {
+    fn process(&self, providers: &[Upstream], ledger: Option<&MemoryLedger>) -> Client {
         let rate = (ledger.into_iter().cloned())
             .fold(RateHeaderLayer::new(), RateHeaderLayer::simulated_fleet);
         plain(
@@ -92,7 +92,7 @@ impl FleetCase {
     /// A process that may hand its callers on to one that knows nothing yet.
     fn replica(
         &self,
-        providers: &[Provider],
+        providers: &[Upstream],
         ledger: Option<&MemoryLedger>,
         rng: &mut Rng,
     ) -> Client {

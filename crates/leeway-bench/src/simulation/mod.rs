@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use leeway_testkit::Provider;
+use leeway_testkit::Upstream;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tower::ServiceExt;
@@ -62,7 +62,7 @@ fn on_paused_clock<T>(case: &Case, job: impl Future<Output = T>) -> T {
 }
 
 /// The callers are dealt out among the `clients`.
-async fn run(case: &Case, clients: impl FnOnce(&[Provider]) -> Vec<Client>) -> Score {
+async fn run(case: &Case, clients: impl FnOnce(&[Upstream]) -> Vec<Client>) -> Score {
     let case = Arc::new(case.clone());
     let start = Instant::now();
     let providers: Vec<_> = case
@@ -86,7 +86,7 @@ async fn run(case: &Case, clients: impl FnOnce(&[Provider]) -> Vec<Client>) -> S
     let served: usize = callers.join_all().await.into_iter().sum();
 
     let ideal = ideal::time(&case);
-    let failed = |provider: &Provider| provider.received() - provider.accepted();
+    let failed = |provider: &Upstream| provider.received() - provider.accepted();
     let calls = case.calls as f64;
     Score {
         efficiency: served as f64 / calls * ideal.div_duration_f64(start.elapsed()).min(1.0),

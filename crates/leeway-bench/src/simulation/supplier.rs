@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use fastrand::Rng;
-use leeway_testkit::{Charge, Dialect, Provider, Quota, Reply, Tokens, Unit};
+use leeway_testkit::{Charge, Dialect, Quota, Reply, Tokens, Unit, Upstream};
 
 use super::case::{Call, Case, MOST_CALLS, Prompts, log_uniform};
 
@@ -190,9 +190,9 @@ impl Supplier {
         }
     }
 
-    pub(super) fn provider(&self, case: &Arc<Case>) -> Provider {
+    pub(super) fn provider(&self, case: &Arc<Case>) -> Upstream {
         let (timed, sized) = (case.clone(), case.clone());
-        let provider = Provider::new(self.dialect)
+        let provider = Upstream::new(self.dialect)
             .quotas(self.quotas())
             .charge(self.charge)
             .wall_clock(UNIX_EPOCH + self.clock)

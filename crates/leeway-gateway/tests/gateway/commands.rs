@@ -1,4 +1,4 @@
-use leeway_testkit::{ClosedPort, Provider, Quota};
+use leeway_testkit::{ClosedPort, Quota, Upstream};
 
 use crate::harness::{Env, Gateway, chat, file, leeway, soon};
 
@@ -124,7 +124,7 @@ async fn a_mistaken_flag_is_named_without_its_value() {
         "{error}"
     );
 
-    let server = Provider::silent().serve();
+    let server = Upstream::silent().serve();
     let taken = server.address().to_string();
     let error = run(&["--listen", &taken, "--upstream", &server.url()], &[])
         .await
@@ -138,7 +138,7 @@ async fn a_mistaken_flag_is_named_without_its_value() {
 #[tokio::test]
 async fn status_and_metrics_show_calls_and_quotas() {
     let day = std::time::Duration::from_secs(86_400);
-    let server = Provider::openai().quota(Quota::bucket(10, day)).serve();
+    let server = Upstream::openai().quota(Quota::bucket(10, day)).serve();
     let gateway = Gateway::start(&["--upstream", &server.url(), "--profile", "llm"], &[]).await;
     for _ in 0..5 {
         gateway
@@ -179,7 +179,7 @@ async fn status_says_when_no_gateway_is_there() {
     let error = run(&["status", &closed.url()], &[]).await.unwrap_err();
     assert!(error.contains("cannot reach a gateway"), "{error}");
 
-    let other = Provider::silent().serve();
+    let other = Upstream::silent().serve();
     let error = run(&["status", &other.url()], &[]).await.unwrap_err();
     assert!(error.contains("is not a leeway gateway"), "{error}");
 }

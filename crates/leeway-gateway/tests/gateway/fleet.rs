@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use leeway_testkit::{Dialect, Provider, Quota, RedisServer, Reply};
+use leeway_testkit::{Dialect, Quota, RedisServer, Reply, Upstream};
 use serde_json::json;
 
 use crate::harness::{Answer, Gateway, chat, leeway, until};
@@ -55,7 +55,7 @@ fn with_status(answers: &[Answer], status: u16) -> usize {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn eight_processes_send_exactly_one_budget() {
-    let (redis, provider) = (RedisServer::start(), Provider::openai());
+    let (redis, provider) = (RedisServer::start(), Upstream::openai());
     let server = provider.serve();
     let route = "profile = \"llm\"\nrun_budget = { calls = 25 }";
     let fleet = gateways(8, &settings(&redis, PATIENT, &server.url(), route)).await;
@@ -71,7 +71,7 @@ async fn eight_processes_send_exactly_one_budget() {
     assert_eq!(with_status(&answers, 200), 25);
 }
 
-async fn search_a_hundred_times(fleet: &[Gateway], provider: &Provider) {
+async fn search_a_hundred_times(fleet: &[Gateway], provider: &Upstream) {
     let answers = spread(fleet, 100, async |it| it.fetch("/search?q=rust").await).await;
     assert_eq!((with_status(&answers, 200), provider.received()), (100, 1));
     assert!(answers.iter().all(|it| it.body == answers[0].body));
@@ -81,7 +81,7 @@ async fn search_a_hundred_times(fleet: &[Gateway], provider: &Provider) {
 #[ignore = "needs redis-server"]
 async fn identical_searches_over_four_processes_send_one() {
     let redis = RedisServer::start();
-    let provider = Provider::silent().latency(Duration::from_millis(200));
+    let provider = Upstream::silent().latency(Duration::from_millis(200));
     let server = provider.serve();
     let settings = settings(&redis, PATIENT, &server.url(), r#"profile = "search""#);
     search_a_hundred_times(&gateways(4, &settings).await, &provider).await;
@@ -91,7 +91,7 @@ async fn identical_searches_over_four_processes_send_one() {
 #[ignore = "needs redis-server"]
 async fn processes_that_know_different_nodes_of_a_cluster_act_as_one() {
     let nodes = RedisServer::cluster(3);
-    let provider = Provider::silent().latency(Duration::from_millis(200));
+    let provider = Upstream::silent().latency(Duration::from_millis(200));
     let server = provider.serve();
     let (mut fleet, route) = (
         Vec::new(),
@@ -114,7 +114,7 @@ async fn processes_that_know_different_nodes_of_a_cluster_act_as_one() {
 #[ignore = "needs redis-server"]
 async fn the_flag_joins_a_fleet_and_the_status_shows_it() {
     let mut redis = RedisServer::start();
-    let server = Provider::openai().serve();
+    let server = Upstream::openai().serve();
     let flags = ["--upstream", &server.url(), "--redis", &redis.url()];
     let fleet = [Gateway::start(&flags, &[]).await];
     let shows = async |gauge: &str, line: &str| {
@@ -153,7 +153,7 @@ async fn a_bad_redis_url_is_refused_without_being_repeated() {
 async fn over_tls_no_secret_is_stored_or_shown_and_every_key_expires() {
     let redis = RedisServer::secured("planted-password");
     let echo = Reply::ok().header("link", "</?api_key=planted-parameter>");
-    let provider = Provider::silent()
+    let provider = Upstream::silent()
         .script([echo.json(json!({ "key": "planted-key" })), Reply::hang()])
         .always(500);
     let server = provider.serve();
@@ -201,7 +201,7 @@ async fn over_tls_no_secret_is_stored_or_shown_and_every_key_expires() {
 #[ignore = "needs redis-server"]
 async fn no_call_is_lost_while_redis_is_killed_frozen_and_restarted() {
     let mut redis = RedisServer::start();
-    let provider = Provider::openai().latency(Duration::from_millis(20));
+    let provider = Upstream::openai().latency(Duration::from_millis(20));
     let server = provider.serve();
     let shared = "profile = 'search'\nfleet_max_in_flight = 6";
     let route = &format!(
@@ -271,7 +271,7 @@ async fn no_call_is_lost_while_redis_is_killed_frozen_and_restarted() {
 #[ignore = "needs redis-server"]
 async fn what_a_killed_gateway_held_lapses() {
     let redis = RedisServer::start();
-    let provider = Provider::silent().script([Reply::hang(), Reply::hang()]);
+    let provider = Upstream::silent().script([Reply::hang(), Reply::hang()]);
     let server = provider.serve();
     let of_redis = format!("{PATIENT}\nlease = \"2s\"");
     let route = "profile = \"search\"\nfleet_max_in_flight = 2\nrun_budget = { calls = 5 }";
@@ -305,7 +305,7 @@ async fn processes_spend_one_quota_and_none_is_rejected() {
     let quota = Quota::window(30, Duration::from_secs(40_000));
     let (redis, provider) = (
         RedisServer::start(),
-        Provider::new(Dialect::Ietf).quota(quota),
+        Upstream::new(Dialect::Ietf).quota(quota),
     );
     let server = provider.serve();
     let settings = settings(&redis, PATIENT, &server.url(), r#"profile = "llm""#);

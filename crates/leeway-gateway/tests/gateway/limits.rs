@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures_util::future::join;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use leeway_testkit::{Provider, Reply, Server};
+use leeway_testkit::{Reply, Server, Upstream};
 use tokio::net::TcpStream;
 use tower_leeway::Body;
 
@@ -23,7 +23,7 @@ async fn gateway(server: &Server, setting: &str) -> Gateway {
 
 #[tokio::test]
 async fn a_body_over_32_mib_gets_413_however_it_is_sent() {
-    let provider = Provider::silent().always(Reply::ok());
+    let provider = Upstream::silent().always(Reply::ok());
     let server = provider.serve();
     let gateway = Gateway::before(&server.url()).await;
     let status = async |body: Body| gateway.send(gateway.post("/"), body).await.status;
@@ -52,7 +52,7 @@ async fn a_body_over_32_mib_gets_413_however_it_is_sent() {
 
 #[tokio::test]
 async fn bodies_past_the_memory_bound_are_refused_until_others_end() {
-    let provider = Provider::silent().script([Reply::hang()]);
+    let provider = Upstream::silent().script([Reply::hang()]);
     let server = provider.serve();
     let gateway = gateway(&server, "max_buffered = '1 KiB'").await;
     let body = "x".repeat(600);
@@ -69,7 +69,7 @@ async fn bodies_past_the_memory_bound_are_refused_until_others_end() {
 
 #[tokio::test]
 async fn a_connection_past_the_bound_is_told_so() {
-    let provider = Provider::silent().script([Reply::hang()]);
+    let provider = Upstream::silent().script([Reply::hang()]);
     let server = provider.serve();
     let gateway = gateway(&server, "max_connections = 1").await;
 
@@ -84,7 +84,7 @@ async fn a_connection_past_the_bound_is_told_so() {
 
 #[tokio::test]
 async fn a_slow_head_or_body_is_cut_off() {
-    let server = Provider::silent().serve();
+    let server = Upstream::silent().serve();
     let gateway = gateway(&server, "client_timeout = '500ms'").await;
 
     let silent = gateway.connect("").await;
@@ -101,7 +101,7 @@ async fn a_slow_head_or_body_is_cut_off() {
 #[tokio::test]
 async fn a_client_that_stops_reading_loses_its_stream() {
     let endless = Reply::ok().then_repeat(Duration::from_millis(1), vec![b'x'; MIB]);
-    let provider = Provider::silent().script([endless]);
+    let provider = Upstream::silent().script([endless]);
     let server = provider.serve();
     let gateway = gateway(&server, "client_timeout = '500ms'").await;
 
@@ -116,7 +116,7 @@ async fn a_slow_provider_is_not_taken_for_a_slow_client() {
         .after(pause)
         .event(Duration::ZERO, 1)
         .event(pause, 2);
-    let server = Provider::silent().script([reply]).serve();
+    let server = Upstream::silent().script([reply]).serve();
     let gateway = gateway(&server, "client_timeout = '500ms'").await;
     assert_eq!(gateway.fetch("/").await.text(), "data: 1\n\ndata: 2\n\n");
 }
@@ -127,7 +127,7 @@ async fn sigterm_drains_streams_and_then_exits() {
     let reply = Reply::events()
         .event(Duration::ZERO, 1)
         .event(Duration::from_secs(2), 2);
-    let server = Provider::silent().script([reply]).serve();
+    let server = Upstream::silent().script([reply]).serve();
     let mut gateway = Gateway::before(&server.url()).await;
     let _idle = gateway.connect("").await;
     let stream = gateway.open(gateway.get("/"), "").await.into_body();
@@ -146,7 +146,7 @@ async fn sigterm_drains_streams_and_then_exits() {
 #[tokio::test]
 async fn a_stream_that_outlasts_the_drain_is_cut() {
     let reply = Reply::events().event(Duration::ZERO, 1).then_stall();
-    let server = Provider::silent().script([reply]).serve();
+    let server = Upstream::silent().script([reply]).serve();
     let mut gateway = gateway(&server, "drain_timeout = '200ms'").await;
     let stream = gateway.open(gateway.get("/"), "").await.into_body();
 

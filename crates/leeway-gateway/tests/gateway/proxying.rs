@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use http_body_util::BodyExt;
-use leeway_testkit::{ClosedPort, Engine, Provider, Quota, Reply};
+use leeway_testkit::{ClosedPort, Engine, Quota, Reply, Upstream};
 
 use crate::harness::{Gateway, chat, soon, until};
 
@@ -10,7 +10,7 @@ const NOW: Duration = Duration::ZERO;
 
 #[tokio::test]
 async fn the_path_and_query_are_appended_to_the_upstream() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let server = provider.serve();
     let gateway = Gateway::before(&format!("{}/base/", server.url())).await;
 
@@ -34,7 +34,7 @@ async fn the_path_and_query_are_appended_to_the_upstream() {
 
 #[tokio::test]
 async fn a_chunked_body_fails_over_without_the_callers_key() {
-    let (first, second) = (Provider::openai().script([429]), Provider::openai());
+    let (first, second) = (Upstream::openai().script([429]), Upstream::openai());
     let (one, two) = (first.serve(), second.serve());
     let gateway = Gateway::start(&["--upstream", &one.url(), "--upstream", &two.url()], &[]).await;
 
@@ -60,7 +60,7 @@ async fn a_chunked_body_fails_over_without_the_callers_key() {
 
 #[tokio::test]
 async fn events_arrive_before_the_stream_ends_and_leaving_closes_it() {
-    let provider = Provider::openai().script([Reply::events().event(NOW, "first").then_stall()]);
+    let provider = Upstream::openai().script([Reply::events().event(NOW, "first").then_stall()]);
     let server = provider.serve();
     let gateway = Gateway::before(&server.url()).await;
 
@@ -79,7 +79,7 @@ async fn a_cut_stream_does_not_look_whole() {
         .event(NOW, "first")
         .event(late, "second")
         .then_reset();
-    let server = Provider::openai().script([cut]).serve();
+    let server = Upstream::openai().script([cut]).serve();
     let gateway = Gateway::before(&server.url()).await;
 
     let body = gateway.open(gateway.get("/feed"), "").await.into_body();
@@ -93,7 +93,7 @@ async fn a_write_whose_reply_breaks_off_is_answered_so_that_no_sdk_repeats_it() 
         .chunk(NOW, "{")
         .chunk(Duration::from_millis(200), " ")
         .then_reset();
-    let provider = Provider::silent().always(cut);
+    let provider = Upstream::silent().always(cut);
     let server = provider.serve();
     let gateway = Gateway::start(&["--upstream", &server.url(), "--profile", "llm"], &[]).await;
 
@@ -105,7 +105,7 @@ async fn a_write_whose_reply_breaks_off_is_answered_so_that_no_sdk_repeats_it() 
 
 #[tokio::test]
 async fn a_caller_that_leaves_cancels_its_call() {
-    let provider = Provider::silent().always(Reply::hang());
+    let provider = Upstream::silent().always(Reply::hang());
     let server = provider.serve();
     let gateway = Gateway::before(&server.url()).await;
 
@@ -125,7 +125,7 @@ async fn hop_by_hop_headers_and_our_own_stop_at_the_gateway() {
         .header("keep-alive", "timeout=1")
         .header("x-leeway-advice", "forged")
         .header("x-kept", 1);
-    let provider = Provider::silent().script([reply]);
+    let provider = Upstream::silent().script([reply]);
     let server = provider.serve();
     let gateway = Gateway::before(&server.url()).await;
 
@@ -149,7 +149,7 @@ async fn hop_by_hop_headers_and_our_own_stop_at_the_gateway() {
 
 #[tokio::test]
 async fn a_run_budget_holds_for_each_caller_and_run() {
-    let provider = Provider::openai();
+    let provider = Upstream::openai();
     let server = provider.serve();
     let gateway = Gateway::start(&["--upstream", &server.url(), "--run-budget", "3"], &[]).await;
     let call = async |key: &str, run: &str| {
@@ -180,7 +180,7 @@ async fn a_run_budget_holds_for_each_caller_and_run() {
 
 #[tokio::test]
 async fn calls_that_name_no_run_are_one_run_for_each_client() {
-    let server = Provider::silent().serve();
+    let server = Upstream::silent().serve();
     let (ann, bob) = ("the-token-of-ann", "the-token-of-bob");
     let flags = ["--upstream", &server.url(), "--run-budget", "2"];
     let gateway = Gateway::start(&flags, &[("LEEWAY_TOKEN", &format!("{ann},{bob}"))]).await;
@@ -204,7 +204,7 @@ async fn calls_that_name_no_run_are_one_run_for_each_client() {
 
 #[tokio::test]
 async fn an_urgent_call_goes_before_waiting_batch_calls() {
-    let provider = Provider::silent().script([Reply::hang()]);
+    let provider = Upstream::silent().script([Reply::hang()]);
     let server = provider.serve();
     let url = server.url();
     let settings = format!("[[route]]\nmax_in_flight = 1\nprovider = [{{ url = '{url}' }}]");
@@ -245,7 +245,7 @@ async fn an_urgent_call_goes_before_waiting_batch_calls() {
 
 #[tokio::test]
 async fn headers_set_the_deadline_and_freshness() {
-    let provider = Provider::silent().script([Reply::hang()]);
+    let provider = Upstream::silent().script([Reply::hang()]);
     let server = provider.serve();
     let gateway = Gateway::before(&server.url()).await;
     let call = async |name, value| gateway.send(gateway.get("/").header(name, value), "").await;
@@ -268,7 +268,7 @@ async fn headers_set_the_deadline_and_freshness() {
 
 #[tokio::test]
 async fn affinity_keeps_a_conversation_on_one_provider() {
-    let (one, two) = (Provider::openai().serve(), Provider::openai().serve());
+    let (one, two) = (Upstream::openai().serve(), Upstream::openai().serve());
     let providers = format!("[{{ url = '{}' }}, {{ url = '{}' }}]", one.url(), two.url());
     let settings = format!("[[route]]\nstrategy = 'weighted'\nprovider = {providers}");
     let gateway = Gateway::with_file(&settings, &[]).await;
@@ -306,7 +306,7 @@ async fn an_unreachable_upstream_is_a_503_with_advice() {
 
 #[tokio::test]
 async fn a_reset_ends_a_pause() {
-    let provider = Provider::openai().script([Reply::status(429).header("retry-after", 200)]);
+    let provider = Upstream::openai().script([Reply::status(429).header("retry-after", 200)]);
     let server = provider.quota(Quota::per_minute(600)).serve();
     let gateway = Gateway::before(&server.url()).await;
 
@@ -327,7 +327,7 @@ async fn a_reset_ends_a_pause() {
 
 #[tokio::test]
 async fn the_longest_route_wins_and_only_at_a_slash() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let server = provider.serve();
     let url = server.url();
     let settings = format!(
@@ -352,8 +352,8 @@ async fn the_longest_route_wins_and_only_at_a_slash() {
 
 #[tokio::test]
 async fn one_search_fails_over_between_engines_and_is_cached() {
-    let brave = Provider::search(Engine::Brave, "one").script([503]).serve();
-    let tavily = Provider::search(Engine::Tavily, "two").serve();
+    let brave = Upstream::search(Engine::Brave, "one").script([503]).serve();
+    let tavily = Upstream::search(Engine::Tavily, "two").serve();
     let settings = format!(
         "[[route]]\npath = '/search'
         provider = [{{ engine = 'brave', url = '{}' }}, {{ engine = 'tavily', url = '{}' }}]",
@@ -380,7 +380,7 @@ async fn one_search_fails_over_between_engines_and_is_cached() {
 async fn a_search_gives_no_more_results_than_were_asked_for() {
     let results = vec![serde_json::json!({ "link": "https://a.example" }); 11];
     let page = Reply::ok().json(serde_json::json!({ "results": results }));
-    let server = Provider::silent().always(page).serve();
+    let server = Upstream::silent().always(page).serve();
     let url = server.url();
     let settings = format!("[[route]]\nprovider = [{{ engine = 'serply', url = '{url}' }}]");
     let gateway = Gateway::with_file(&settings, &[("SERPLY_API_KEY", "one")]).await;

@@ -1,10 +1,10 @@
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 
 use crate::harness::Gateway;
 
 #[tokio::test]
 async fn the_root_is_the_upstream_as_it_was_written() {
-    let server = Provider::silent().serve();
+    let server = Upstream::silent().serve();
     for base in ["/v1/search", "/v1/search/"] {
         let gateway = Gateway::before(&format!("{}{base}?key=1", server.url())).await;
         let sent = gateway.fetch("/?q=x").await.json();
@@ -14,7 +14,7 @@ async fn the_root_is_the_upstream_as_it_was_written() {
 
 #[tokio::test]
 async fn a_run_has_one_budget_at_the_root_and_below() {
-    let server = Provider::silent().serve();
+    let server = Upstream::silent().serve();
     let url = format!("{}/v1", server.url());
     let gateway = Gateway::start(&["--upstream", &url, "--run-budget", "1"], &[]).await;
     for (path, status) in [("/", 200), ("/a", 429)] {
@@ -25,7 +25,7 @@ async fn a_run_has_one_budget_at_the_root_and_below() {
 
 #[tokio::test]
 async fn a_location_leads_where_the_provider_meant() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let server = provider.serve();
     let url = server.url();
     let settings = format!("route = [{{ path = '/api', provider = [{{ url = '{url}/v1' }}] }}]");
@@ -52,7 +52,7 @@ async fn a_location_leads_where_the_provider_meant() {
 
 #[tokio::test]
 async fn the_next_page_is_fetched_through_the_gateway() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let server = provider.serve();
     let url = server.url();
     let settings = format!("route = [{{ path = '/api', provider = [{{ url = '{url}/v1' }}] }}]");
@@ -81,7 +81,7 @@ async fn the_next_page_is_fetched_through_the_gateway() {
 
 #[tokio::test]
 async fn a_link_never_leads_from_tls_to_plain_http() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let server = provider.serve();
     let token = "a-token-of-the-client";
     let gateway = Gateway::start(&["--upstream", &server.url()], &[("LEEWAY_TOKEN", token)]).await;

@@ -1,4 +1,4 @@
-use leeway_testkit::{ClosedPort, Provider, Quota, Received, Reply};
+use leeway_testkit::{ClosedPort, Quota, Received, Reply, Upstream};
 
 use crate::harness::{Gateway, chat, leeway};
 
@@ -6,7 +6,7 @@ const TOKEN: &str = "planted-client-token";
 
 #[tokio::test]
 async fn a_web_page_cannot_spend_the_keys() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let server = provider.serve();
     let gateway = Gateway::before(&server.url()).await;
     let status = async |path, (name, value)| {
@@ -42,7 +42,7 @@ async fn a_web_page_cannot_spend_the_keys() {
 
 #[tokio::test]
 async fn the_client_token_is_required_and_never_forwarded() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let server = provider.serve();
     let tokens = format!("another-client-token,{TOKEN}");
     let gateway =
@@ -82,7 +82,7 @@ async fn the_client_token_is_required_and_never_forwarded() {
 
 #[tokio::test]
 async fn nothing_in_a_request_sends_it_to_another_host() {
-    let (provider, bystander) = (Provider::silent(), Provider::silent());
+    let (provider, bystander) = (Upstream::silent(), Upstream::silent());
     let (server, other) = (provider.serve(), bystander.serve());
     let gateway = Gateway::before(&format!("{}/v1", server.url())).await;
     let other = other.address();
@@ -124,7 +124,7 @@ async fn a_provider_that_quotes_the_gateways_key_does_not_give_it_away() {
             .header("x-asked-for", &uri)
             .body(format!("no {uri}"))
     };
-    let server = Provider::silent().respond(quoting).serve();
+    let server = Upstream::silent().respond(quoting).serve();
     let provider = format!(
         "{{ url = '{}', key_env = 'KEY', key_query = 'key' }}",
         server.url()
@@ -145,7 +145,7 @@ async fn a_key_in_the_query_is_not_given_away_by_a_page_that_links_to_the_next()
             .body(format!("production: {next}"))
             .byte_by_byte()
     };
-    let server = Provider::silent().respond(paging).serve();
+    let server = Upstream::silent().respond(paging).serve();
     let url = server.url();
     for (provider, shown) in [
         (
@@ -176,7 +176,7 @@ async fn a_key_written_in_the_settings_is_not_given_away_by_an_error_inside_a_20
         let error = serde_json::json!({ "message": message, "code": "invalid_api_key" });
         Reply::ok().json(serde_json::json!({ "error": error }))
     };
-    let server = Provider::silent().respond(quoting).serve();
+    let server = Upstream::silent().respond(quoting).serve();
     let settings = format!(
         "[[route]]\nprofile = 'llm'\n[[route.provider]]\nurl = '{}/?key=planted%2B'
          headers.authorization = 'Bearer planted-too'",
@@ -194,13 +194,13 @@ async fn a_key_written_in_the_settings_is_not_given_away_by_an_error_inside_a_20
 #[tokio::test]
 async fn no_planted_secret_shows_in_any_log_metric_error_or_status() {
     let limited = Reply::status(429).header("retry-after", 1);
-    let troubled = Provider::openai().script([
+    let troubled = Upstream::openai().script([
         limited,
         Reply::status(500),
         Reply::reset(),
         Reply::status(401),
     ]);
-    let healthy = Provider::openai().quota(Quota::per_minute(600));
+    let healthy = Upstream::openai().quota(Quota::per_minute(600));
     let (one, two, closed) = (troubled.serve(), healthy.serve(), ClosedPort::reserve());
     let settings = format!(
         "[[route]]

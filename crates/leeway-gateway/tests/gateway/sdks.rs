@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leeway_testkit::{Provider, Quota, Reply};
+use leeway_testkit::{Quota, Reply, Upstream};
 use tokio::process::Command;
 use tokio::time::timeout;
 
@@ -32,7 +32,7 @@ async fn python(script: &str, base_url: &str) -> String {
 async fn assert_weathers_trouble(
     script: &str,
     preset: &str,
-    provider: fn() -> Provider,
+    provider: fn() -> Upstream,
     turns: usize,
 ) {
     const BUDGET: usize = 3;
@@ -47,7 +47,7 @@ async fn assert_weathers_trouble(
             .latency(LATENCY)
     };
     let providers = [tight("first-key").script(faults), tight("second-key")];
-    let servers = providers.each_ref().map(Provider::serve);
+    let servers = providers.each_ref().map(Upstream::serve);
     let [first, second] = servers.each_ref().map(|server| server.url());
     let settings = format!(
         "[[route]]
@@ -75,7 +75,7 @@ async fn assert_weathers_trouble(
     assert!(providers.iter().all(|provider| provider.accepted() > 0));
 
     let each_way = 20 * turns + BUDGET;
-    let (streamed, plain): (Vec<_>, Vec<_>) = (providers.iter().flat_map(Provider::requests))
+    let (streamed, plain): (Vec<_>, Vec<_>) = (providers.iter().flat_map(Upstream::requests))
         .filter(|sent| sent.status.is_some_and(|status| status == 200))
         .partition(|sent| sent.json()["stream"] == true);
     assert_eq!((plain.len(), streamed.len()), (each_way, each_way));
@@ -89,7 +89,7 @@ async fn assert_weathers_trouble(
 #[tokio::test]
 #[ignore = "needs the Python SDKs in .venv"]
 async fn openai_completes_300_concurrent_calls_under_a_quota() {
-    let provider = Provider::openai()
+    let provider = Upstream::openai()
         .key("my-key")
         .quota(Quota::per_second(30))
         .latency(LATENCY);
@@ -110,11 +110,11 @@ async fn openai_completes_300_concurrent_calls_under_a_quota() {
 #[tokio::test]
 #[ignore = "needs the Python SDKs in .venv"]
 async fn agents_complete_their_runs_and_stop_at_the_budget() {
-    assert_weathers_trouble("openai_agents_swarm.py", "openai", Provider::openai, 2).await;
+    assert_weathers_trouble("openai_agents_swarm.py", "openai", Upstream::openai, 2).await;
 }
 
 #[tokio::test]
 #[ignore = "needs the Python SDKs in .venv"]
 async fn anthropic_completes_its_messages_and_stops_at_the_budget() {
-    assert_weathers_trouble("anthropic_messages.py", "anthropic", Provider::anthropic, 1).await;
+    assert_weathers_trouble("anthropic_messages.py", "anthropic", Upstream::anthropic, 1).await;
 }

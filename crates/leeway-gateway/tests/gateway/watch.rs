@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
-use leeway_testkit::{Provider, Quota};
+use leeway_testkit::{Quota, Upstream};
 use rustix::fs::{Mode, OFlags, open};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
@@ -69,7 +69,7 @@ impl Watch {
 
 #[tokio::test]
 async fn it_follows_the_calls_and_outlasts_the_gateway() {
-    let server = Provider::silent().serve();
+    let server = Upstream::silent().serve();
     let gateway = Gateway::before(&server.url()).await;
     let mut watch = Watch::start(&gateway, 24, 120);
     watch.frame_with("0 calls").await;
@@ -86,7 +86,7 @@ async fn it_follows_the_calls_and_outlasts_the_gateway() {
 
 #[tokio::test]
 async fn it_fits_a_small_terminal_and_counts_what_is_left_out() {
-    let server = Provider::openai().quota(Quota::per_minute(10)).serve();
+    let server = Upstream::openai().quota(Quota::per_minute(10)).serve();
     let gateway = Gateway::before(&server.url()).await;
     gateway.fetch("/").await;
 
@@ -102,7 +102,7 @@ async fn it_fits_a_small_terminal_and_counts_what_is_left_out() {
 
 #[tokio::test]
 async fn it_refuses_to_draw_into_a_pipe() {
-    let server = Provider::silent().serve();
+    let server = Upstream::silent().serve();
     let mut command = leeway(&["status", "--watch", &server.url()], &[]);
     let output = soon(command.output()).await.unwrap();
     assert!(!output.status.success() && output.stdout.is_empty());

@@ -1,14 +1,14 @@
 use std::time::UNIX_EPOCH;
 
 use http::Response;
-use leeway_testkit::{Charge, Dialect, Provider, Quota, Tokens, Unit};
+use leeway_testkit::{Charge, Dialect, Quota, Tokens, Unit, Upstream};
 use serde_json::json;
 
 use crate::{get, json_of, ms, post, secs, send, with_header};
 
 /// 2001-09-09T01:46:40Z.
-fn provider(dialect: Dialect) -> Provider {
-    Provider::new(dialect).wall_clock(UNIX_EPOCH + secs(1_000_000_000))
+fn provider(dialect: Dialect) -> Upstream {
+    Upstream::new(dialect).wall_clock(UNIX_EPOCH + secs(1_000_000_000))
 }
 
 fn assert_headers(response: &Response<String>, expected: &str) {
@@ -146,7 +146,7 @@ async fn tokens_are_charged_as_chosen() {
         (Charge::LargerOfInputAndMaxTokens, 700),
     ];
     for (charge, left) in cases {
-        let provider = Provider::openai()
+        let provider = Upstream::openai()
             .quota(Quota::per_minute(1000).of(Unit::Tokens))
             .charge(charge);
         let response = send(&provider, post("/v1/chat/completions", body.clone())).await;
@@ -167,7 +167,7 @@ async fn an_oversized_request_is_named_as_such() {
 
 #[tokio::test(start_paused = true)]
 async fn quotas_can_be_kept_for_each_credential_and_model() {
-    let provider = Provider::openai()
+    let provider = Upstream::openai()
         .quota(Quota::per_minute(1))
         .per_credential()
         .per_model();

@@ -1,13 +1,13 @@
 use std::io::{ErrorKind, Read};
 
 use http_body_util::BodyExt;
-use leeway_testkit::{Body, Network, Provider, Quota, Reply};
+use leeway_testkit::{Body, Network, Quota, Reply, Upstream};
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 
 use crate::{get, json_of, ms, secs, send, with_header};
 
-async fn open(provider: &Provider) -> Body {
+async fn open(provider: &Upstream) -> Body {
     provider
         .clone()
         .oneshot(get("/"))
@@ -22,7 +22,7 @@ async fn next(body: &mut Body) -> bytes::Bytes {
 
 #[tokio::test(start_paused = true)]
 async fn the_script_comes_first_and_then_the_faults() {
-    let provider = Provider::silent()
+    let provider = Upstream::silent()
         .script([500])
         .outage(secs(0)..secs(2), 503)
         .key("right");
@@ -35,7 +35,7 @@ async fn the_script_comes_first_and_then_the_faults() {
 
 #[tokio::test(start_paused = true)]
 async fn a_provider_recovers_when_told() {
-    let provider = Provider::silent().always(429);
+    let provider = Upstream::silent().always(429);
     send(&provider, get("/")).await;
     provider.recover();
     let echo = json_of(&send(&provider, get("/a?b")).await);
@@ -45,7 +45,7 @@ async fn a_provider_recovers_when_told() {
 
 #[tokio::test(start_paused = true)]
 async fn a_normal_reply_can_be_held_back() {
-    let provider = Provider::openai()
+    let provider = Upstream::openai()
         .quota(Quota::per_minute(10))
         .script([Reply::normal().after(secs(3))]);
     let response = send(&provider, get("/")).await;
@@ -55,7 +55,7 @@ async fn a_normal_reply_can_be_held_back() {
 
 #[tokio::test(start_paused = true)]
 async fn connections_are_refused_reset_or_left_hanging() {
-    let provider = Provider::silent().script([Reply::refuse(), Reply::reset(), Reply::hang()]);
+    let provider = Upstream::silent().script([Reply::refuse(), Reply::reset(), Reply::hang()]);
     let call = || provider.clone().oneshot(get("/"));
     assert_eq!(
         call().await.unwrap_err().kind(),
@@ -74,7 +74,7 @@ async fn connections_are_refused_reset_or_left_hanging() {
 #[tokio::test(start_paused = true)]
 async fn streams_keep_time_and_end_as_scripted() {
     let event = || Reply::events().event(ms(200), "a");
-    let provider = Provider::silent().script([
+    let provider = Upstream::silent().script([
         event().then_reset(),
         event().then_ping(secs(1)),
         event().then_stall(),
@@ -110,7 +110,7 @@ async fn gzip_arrives_a_byte_at_a_time_before_its_trailers() {
         .gzip()
         .byte_by_byte()
         .trailer("grpc-status", 0);
-    let mut body = open(&Provider::silent().always(reply)).await;
+    let mut body = open(&Upstream::silent().always(reply)).await;
     let first = next(&mut body).await;
     let rest = body.collect().await.unwrap();
     assert_eq!(
@@ -130,7 +130,7 @@ async fn gzip_arrives_a_byte_at_a_time_before_its_trailers() {
 
 #[tokio::test(start_paused = true)]
 async fn a_network_routes_by_host() {
-    let (a, b) = (Provider::silent(), Provider::silent().without_record());
+    let (a, b) = (Upstream::silent(), Upstream::silent().without_record());
     let network = Network::new().host("a.test", &a).host("b.test", &b);
     network
         .clone()

@@ -1,4 +1,4 @@
-use leeway_testkit::Provider;
+use leeway_testkit::Upstream;
 use serde_json::{Value, json};
 
 use crate::{json_of, post, send};
@@ -41,7 +41,7 @@ fn formats() -> [(&'static str, Value, [&'static str; 3]); 4] {
 
 #[tokio::test]
 async fn every_format_echoes_the_last_user_message() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     for (path, mut request, [text, delta, _]) in formats() {
         let reply = json_of(&send(&provider, post(path, request.clone())).await);
         assert_eq!(reply.pointer(text).unwrap(), TEXT);
@@ -61,7 +61,7 @@ async fn every_format_echoes_the_last_user_message() {
 async fn every_format_calls_a_tool_on_offer() {
     for (path, mut request, [_, _, name]) in formats() {
         request["tools"] = json!([{"name": "search"}]);
-        let reply = json_of(&send(&Provider::silent(), post(path, request)).await);
+        let reply = json_of(&send(&Upstream::silent(), post(path, request)).await);
         assert_eq!(reply.pointer(name).unwrap(), "search");
     }
 }
@@ -73,7 +73,7 @@ async fn a_tool_result_ends_the_run() {
         "messages": [{"role": "user", "content": "cats"}],
         "tools": [{"type": "function", "function": {"name": "search", "parameters": schema}}],
     });
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let first = json_of(&send(&provider, post("/chat/completions", request.clone())).await);
     let call = &first["choices"][0]["message"]["tool_calls"][0];
     assert_eq!(call["function"]["arguments"], r#"{"q":"cats"}"#);

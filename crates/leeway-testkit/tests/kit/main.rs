@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use leeway_testkit::Provider;
+use leeway_testkit::Upstream;
 use serde_json::Value;
 use tower::ServiceExt;
 
@@ -39,7 +39,7 @@ fn with_header(mut request: Request<String>, name: &'static str, value: &str) ->
     request
 }
 
-async fn send(provider: &Provider, request: Request<String>) -> Response<String> {
+async fn send(provider: &Upstream, request: Request<String>) -> Response<String> {
     let (head, body) = provider
         .clone()
         .oneshot(request)

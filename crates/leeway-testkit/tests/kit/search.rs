@@ -1,5 +1,5 @@
 use http::Request;
-use leeway_testkit::{Engine, Provider};
+use leeway_testkit::{Engine, Upstream};
 use serde_json::json;
 
 use crate::{get, json_of, post, send, with_header};
@@ -42,7 +42,7 @@ fn request(engine: Engine, key: &str, count: u64) -> Request<String> {
 #[tokio::test]
 async fn every_engine_echoes_the_decoded_query() {
     for engine in Engine::ALL {
-        let reply = json_of(&send(&Provider::search(engine, "k"), request(engine, "k", 2)).await);
+        let reply = json_of(&send(&Upstream::search(engine, "k"), request(engine, "k", 2)).await);
         let results = [
             &reply["results"],
             &reply["organic"],
@@ -68,7 +68,7 @@ async fn every_engine_rejects_a_wrong_key_count_or_path() {
         [401, 400],
     ];
     for (engine, [bad_key, bad_count]) in Engine::ALL.into_iter().zip(expected) {
-        let provider = Provider::search(engine, "k");
+        let provider = Upstream::search(engine, "k");
         for request in [
             request(engine, "other", 2),
             request(engine, "k", 101),
@@ -83,6 +83,6 @@ async fn every_engine_rejects_a_wrong_key_count_or_path() {
 #[tokio::test]
 async fn serply_finds_nothing_for_a_query_outside_the_path() {
     let request = with_header(get("/v1/search?q=cats"), "x-api-key", "k");
-    let reply = send(&Provider::search(Engine::Serply, "k"), request).await;
+    let reply = send(&Upstream::search(Engine::Serply, "k"), request).await;
     assert_eq!(json_of(&reply), json!({"results": []}));
 }

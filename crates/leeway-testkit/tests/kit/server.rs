@@ -1,6 +1,6 @@
 use std::io::ErrorKind;
 
-use leeway_testkit::{ClosedPort, Provider, Reply};
+use leeway_testkit::{ClosedPort, Reply, Upstream};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -23,7 +23,7 @@ async fn read_all(mut stream: TcpStream) -> String {
 #[tokio::test]
 async fn a_server_answers_resets_and_cuts_streams() {
     let cut = Reply::events().event(ms(0), "a").then_reset();
-    let server = Provider::silent()
+    let server = Upstream::silent()
         .script([Reply::normal(), Reply::reset(), cut])
         .serve();
     let exchange = async || read_all(ask(&server.url()).await.unwrap()).await;
@@ -38,7 +38,7 @@ async fn a_server_answers_resets_and_cuts_streams() {
 
 #[tokio::test]
 async fn dropping_a_server_closes_its_connections() {
-    let provider = Provider::silent().always(Reply::events().then_stall());
+    let provider = Upstream::silent().always(Reply::events().then_stall());
     let server = provider.serve();
     let mut stream = ask(&server.url()).await.unwrap();
     stream.read_u8().await.unwrap();

@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use leeway_testkit::{Dialect, Provider, Reply};
+use leeway_testkit::{Dialect, Reply, Upstream};
 use serde_json::{Value, json};
 use tower::Layer;
 
@@ -13,7 +13,7 @@ const FALLBACK: &str = "The search failed.";
 async fn search_tool(reply: Reply, budget: u64) -> ToolResult {
     let client = LeewayLayer::new(Profile::Search)
         .max_attempts(1)
-        .layer(Provider::silent().always(reply));
+        .layer(Upstream::silent().always(reply));
     let call =
         client.try_send(get("http://a.test/?q=x&key=planted").header("x-api-key", "planted"));
     tool_result(Budget::calls(budget).scope(call).await, FALLBACK).await
@@ -92,7 +92,7 @@ async fn a_refusal_is_an_openai_error_with_the_users_text() {
     let client = BudgetLayer::new()
         .total(Budget::calls(0))
         .advice(texts)
-        .layer(Provider::silent());
+        .layer(Upstream::silent());
     let body: Value = serde_json::from_str(&text(client.send(get("/")).await).await).unwrap();
     assert_eq!(body["error"]["message"], "Say \"done\".\n");
     assert_eq!(body["error"]["code"], "budget_spent");

@@ -1,6 +1,6 @@
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 use serde_json::json;
 use tower::Layer;
 
@@ -8,7 +8,7 @@ use super::*;
 use crate::testing::*;
 use crate::{CallOptions, ClassifiedRetryLayer, Profile, Verdict};
 
-fn client(provider: &Provider) -> impl Client {
+fn client(provider: &Upstream) -> impl Client {
     ClassifiedRetryLayer::new()
         .profile(Profile::Llm)
         .layer(provider.clone())
@@ -20,7 +20,7 @@ async fn reading_ahead_loses_no_byte_and_no_trailer() {
         .chunk(ms(1), "one ")
         .chunk(ms(1), "two")
         .trailer("x-sum", "7");
-    let response = client(&Provider::silent().always(reply))
+    let response = client(&Upstream::silent().always(reply))
         .send(get("/"))
         .await;
     let collected = response.into_body().collect().await.unwrap();
@@ -72,7 +72,7 @@ fn wrapping_neither_nests_nor_copies() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_stops_before_its_closing_event_ends_as_an_error() {
-    let provider = Provider::silent().always(Reply::events().event(ms(1), content("half")));
+    let provider = Upstream::silent().always(Reply::events().event(ms(1), content("half")));
     let (text, error) = text_until_error(client(&provider).send(chat(json!({}))).await).await;
     assert!(text.contains("half"));
     assert!(!error.unwrap().downcast::<BodyError>().unwrap().is_timeout());
@@ -82,7 +82,7 @@ async fn a_stream_that_stops_before_its_closing_event_ends_as_an_error() {
 async fn silence_and_pings_both_end_in_the_idle_timeout() {
     let opening = || Reply::events().event(ms(1), content("a"));
     for reply in [opening().then_stall(), opening().then_ping(secs(1))] {
-        let provider = Provider::silent().always(reply);
+        let provider = Upstream::silent().always(reply);
         let request = chat(json!({})).with(CallOptions::new().idle_timeout(secs(5)));
         let response = client(&provider).send(request).await;
         let start = Instant::now();
@@ -93,11 +93,11 @@ async fn silence_and_pings_both_end_in_the_idle_timeout() {
     }
 }
 
-fn steady(events: usize) -> Provider {
+fn steady(events: usize) -> Upstream {
     let reply = (0..events).fold(Reply::events(), |reply, _| {
         reply.event(secs(4), content("a"))
     });
-    Provider::silent().always(reply.event(ms(1), "[DONE]"))
+    Upstream::silent().always(reply.event(ms(1), "[DONE]"))
 }
 
 #[tokio::test(start_paused = true)]
@@ -119,7 +119,7 @@ async fn a_chosen_deadline_covers_the_stream() {
 
 #[tokio::test(start_paused = true)]
 async fn a_stream_with_no_first_content_is_retried_unseen() {
-    let provider = Provider::openai().script([Reply::events().then_ping(secs(1))]);
+    let provider = Upstream::openai().script([Reply::events().then_ping(secs(1))]);
     let request =
         chat(json!({"stream": true})).with(CallOptions::new().first_content_timeout(secs(30)));
     let (response, took) = client(&provider).timed(request).await;
@@ -136,7 +136,7 @@ async fn opening_events_are_held_back_for_a_bounded_time() {
     let reply = Reply::events()
         .event(ms(1), created)
         .event(secs(60), "late");
-    let (response, took) = client(&Provider::silent().always(reply))
+    let (response, took) = client(&Upstream::silent().always(reply))
         .timed(chat(json!({})))
         .await;
     assert_eq!(took.as_secs(), 10);
@@ -148,7 +148,7 @@ async fn an_endless_json_feed_is_not_held_up() {
     let reply = Reply::ok()
         .header("content-type", "application/json")
         .then_repeat(secs(1), "{}\n");
-    let client = ClassifiedRetryLayer::new().layer(Provider::silent().always(reply));
+    let client = ClassifiedRetryLayer::new().layer(Upstream::silent().always(reply));
     assert!(client.timed(get("/watch")).await.1 <= ms(100));
 }
 
@@ -160,7 +160,7 @@ async fn an_error_after_keep_alive_blanks_is_retried_unseen() {
         .chunk(secs(15), "\n   \n")
         .chunk(secs(15), r#"{"error":{"code":502,"#)
         .chunk(ms(5), r#""message":"Provider returned error"}}"#);
-    let provider = Provider::openai().script([late]);
+    let provider = Upstream::openai().script([late]);
     let response = client(&provider).send(chat(json!({}))).await;
     assert!(text(response).await.contains("hello"));
 }

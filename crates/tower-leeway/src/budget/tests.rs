@@ -1,4 +1,4 @@
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 use serde_json::{Value, json};
 use tower::{Layer, ServiceBuilder};
 
@@ -7,7 +7,7 @@ use crate::advice::Reason;
 use crate::testing::*;
 use crate::{Body, CallOptions, ClassifiedRetryLayer, Money, Profile, Spending};
 
-fn client(budget: &Budget, provider: &Provider) -> impl Client + use<> {
+fn client(budget: &Budget, provider: &Upstream) -> impl Client + use<> {
     ServiceBuilder::new()
         .layer(ClassifiedRetryLayer::new().profile(Profile::Llm))
         .layer(BudgetLayer::new().total(budget.clone()))
@@ -36,7 +36,7 @@ fn served(responses: &[http::Response<Body>]) -> usize {
 
 #[tokio::test(start_paused = true)]
 async fn a_hundred_concurrent_calls_send_exactly_the_budget() {
-    let (budget, provider) = (Budget::calls(25), Provider::openai().latency(secs(1)));
+    let (budget, provider) = (Budget::calls(25), Upstream::openai().latency(secs(1)));
     let responses = client(&budget, &provider)
         .send_all((0..100).map(|_| prompt()))
         .await;
@@ -58,7 +58,7 @@ async fn a_hundred_concurrent_calls_send_exactly_the_budget() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_counts_once_however_often_it_is_sent() {
-    let (budget, provider) = (Budget::calls(1), Provider::openai().script([500, 429, 503]));
+    let (budget, provider) = (Budget::calls(1), Upstream::openai().script([500, 429, 503]));
     assert_eq!(
         client(&budget, &provider).send(prompt()).await.status(),
         200
@@ -79,7 +79,7 @@ async fn rejections_are_free() {
     ] {
         let budget = Budget::calls(1);
         drop(
-            client(&budget, &Provider::silent().always(reply))
+            client(&budget, &Upstream::silent().always(reply))
                 .try_send(prompt())
                 .await,
         );
@@ -102,7 +102,7 @@ async fn usage_is_settled_from_json_and_streams_with_the_bytes_unchanged() {
         stream,
         late,
     ] {
-        let (budget, provider) = (tokens(10_000), Provider::silent().always(reply));
+        let (budget, provider) = (tokens(10_000), Upstream::silent().always(reply));
         let through = text(client(&budget, &provider).send(prompt()).await).await;
         let direct = tower::ServiceExt::oneshot(provider, prompt())
             .await
@@ -123,7 +123,7 @@ async fn the_estimate_stands_when_usage_is_unreadable_or_never_comes() {
         Reply::hang(),
     ] {
         let budget = tokens(10_000);
-        let client = client(&budget, &Provider::silent().always(reply));
+        let client = client(&budget, &Upstream::silent().always(reply));
         drop(tokio::time::timeout(secs(5), client.send(prompt())).await);
         assert!((500..520).contains(&budget.spent().tokens), "{budget:?}");
         assert_eq!(
@@ -135,7 +135,7 @@ async fn the_estimate_stands_when_usage_is_unreadable_or_never_comes() {
 
 #[tokio::test(start_paused = true)]
 async fn each_attempt_that_may_be_billed_is_charged() {
-    let provider = Provider::silent().script([Reply::reset(), Reply::ok().json(usage())]);
+    let provider = Upstream::silent().script([Reply::reset(), Reply::ok().json(usage())]);
     let budget = tokens(10_000);
     client(&budget, &provider).send(prompt()).await;
     assert!((600..620).contains(&budget.spent().tokens), "{budget:?}");
@@ -143,7 +143,7 @@ async fn each_attempt_that_may_be_billed_is_charged() {
 
 #[tokio::test(start_paused = true)]
 async fn calls_wait_for_reservations_to_shrink_and_never_overshoot() {
-    let provider = Provider::silent().always(Reply::ok().json(usage()).after(secs(1)));
+    let provider = Upstream::silent().always(Reply::ok().json(usage()).after(secs(1)));
     let budget = tokens(1250);
     let responses = client(&budget, &provider)
         .send_all((0..20).map(|_| prompt()))
@@ -163,7 +163,7 @@ async fn money_is_settled_at_the_models_price_and_needs_one() {
     let budget = Budget::new(BudgetLimits::new().money(Money::from_cents(100)));
     let price = Price::per_million_tokens(Money::from_cents(100), Money::from_cents(400));
     let layer = BudgetLayer::new().total(budget.clone()).price("m", price);
-    let client = layer.layer(Provider::silent().always(Reply::ok().json(usage())));
+    let client = layer.layer(Upstream::silent().always(Reply::ok().json(usage())));
 
     let response = client.send(prompt()).await;
     assert_eq!(budget.spent().money, Money::from_micros(60 + 160));
@@ -186,7 +186,7 @@ async fn money_is_settled_at_the_models_price_and_needs_one() {
 async fn fetching_a_stored_reply_costs_no_tokens() {
     let (budget, provider) = (
         tokens(1000),
-        Provider::silent().always(Reply::ok().json(usage())),
+        Upstream::silent().always(Reply::ok().json(usage())),
     );
     client(&budget, &provider)
         .send(get("/v1/responses/r1"))
@@ -196,7 +196,7 @@ async fn fetching_a_stored_reply_costs_no_tokens() {
 
 #[tokio::test(start_paused = true)]
 async fn a_sub_agent_is_bound_by_its_own_budget_and_by_the_run() {
-    let client = BudgetLayer::new().layer(Provider::silent());
+    let client = BudgetLayer::new().layer(Upstream::silent());
     let spend = async |calls| {
         let responses = futures_util::future::join_all((0..calls).map(|_| client.send(get("/"))));
         served(&responses.await)
@@ -216,7 +216,7 @@ async fn a_sub_agent_is_bound_by_its_own_budget_and_by_the_run() {
 #[tokio::test(start_paused = true)]
 async fn a_run_is_named_by_header_or_option_and_expires_when_idle() {
     let layer = BudgetLayer::new().per_run(BudgetLimits::new().calls(2));
-    let client = layer.layer(Provider::silent());
+    let client = layer.layer(Upstream::silent());
     let of_run = |run| get("/").header("x-run-id", run);
     let requests = [
         of_run("a"),
@@ -241,7 +241,7 @@ async fn a_run_is_named_by_header_or_option_and_expires_when_idle() {
 #[tokio::test(start_paused = true)]
 async fn counting_tokens_or_reading_about_a_model_costs_none() {
     let budget = tokens(10_000);
-    let provider = Provider::silent().always(Reply::ok().json(json!({"input_tokens": 9})));
+    let provider = Upstream::silent().always(Reply::ok().json(json!({"input_tokens": 9})));
     let body = r#"{"model":"m","messages":[{"role":"user","content":"hello"}]}"#;
     for request in [
         post("/v1/messages/count_tokens?beta=true", body),

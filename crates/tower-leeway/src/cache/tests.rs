@@ -1,4 +1,4 @@
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 use serde_json::json;
 use tokio::time::sleep;
 use tower::{Layer, ServiceBuilder};
@@ -9,7 +9,7 @@ use crate::{Body, Budget, BudgetLayer, CallOptions, Freshness, Priority, Profile
 
 const URL: &str = "http://a.test/q";
 
-fn search(provider: &Provider) -> impl Client + use<> {
+fn search(provider: &Upstream) -> impl Client + use<> {
     DedupeCacheLayer::new()
         .profile(Profile::Search)
         .layer(provider.clone())
@@ -25,7 +25,7 @@ async fn is_hit(client: &impl Client, request: http::Request<Body>) -> bool {
 
 #[tokio::test(start_paused = true)]
 async fn identical_requests_in_flight_make_one_call() {
-    let provider = Provider::silent().latency(secs(1));
+    let provider = Upstream::silent().latency(secs(1));
     let client = DedupeCacheLayer::new().layer(provider.clone());
     let traced = |n: u32| get(URL).header("x-request-id", &n.to_string());
     let responses = client.send_all((0..50).map(traced)).await;
@@ -41,7 +41,7 @@ async fn identical_requests_in_flight_make_one_call() {
 
 #[tokio::test(start_paused = true)]
 async fn nothing_is_shared_across_credentials_bodies_or_queries() {
-    let provider = Provider::silent().latency(secs(1));
+    let provider = Upstream::silent().latency(secs(1));
     let requests = || {
         [
             post(URL, "{}"),
@@ -66,7 +66,7 @@ async fn only_a_repeat_after_a_success_is_a_hit_and_it_is_free() {
     let quota = Reply::ok()
         .header("x-ratelimit-remaining", 0)
         .header("set-cookie", "s=1");
-    let provider = Provider::silent().script([Reply::status(500), quota]);
+    let provider = Upstream::silent().script([Reply::status(500), quota]);
     let budget = Budget::calls(10);
     let client = ServiceBuilder::new()
         .layer(BudgetLayer::new().total(budget.clone()))
@@ -84,7 +84,7 @@ async fn only_a_repeat_after_a_success_is_a_hit_and_it_is_free() {
 
 #[tokio::test(start_paused = true)]
 async fn a_refresh_replaces_the_entry_and_a_bypass_leaves_it() {
-    let client = search(&Provider::silent());
+    let client = search(&Upstream::silent());
     let number = async |request| {
         serde_json::from_str::<serde_json::Value>(&text(client.send(request).await).await).unwrap()
             ["number"]
@@ -110,7 +110,7 @@ async fn lifetimes_come_from_the_profile_the_route_and_the_request() {
     let layer = DedupeCacheLayer::new()
         .profile(Profile::Search)
         .route("/news", secs(20));
-    let client = layer.layer(Provider::silent());
+    let client = layer.layer(Upstream::silent());
     client
         .send_all([get(URL), get("http://a.test/news/1")])
         .await;
@@ -154,7 +154,7 @@ async fn the_providers_headers_are_respected() {
         let reply = headers.iter().fold(Reply::ok(), |reply, (name, value)| {
             reply.header(name, value)
         });
-        let client = DedupeCacheLayer::new().layer(Provider::silent().always(reply));
+        let client = DedupeCacheLayer::new().layer(Upstream::silent().always(reply));
         client.send(get(URL)).await;
         sleep(secs(10)).await;
         assert_eq!(is_hit(&client, get(URL)).await, kept, "{headers:?}");
@@ -164,7 +164,7 @@ async fn the_providers_headers_are_respected() {
 #[tokio::test(start_paused = true)]
 async fn a_write_or_an_invalidation_drops_the_path() {
     let layer = DedupeCacheLayer::new().ttl(secs(300));
-    let client = layer.layer(Provider::silent().latency(secs(1)));
+    let client = layer.layer(Upstream::silent().latency(secs(1)));
     let read = || get("http://a.test/q?page=2").header("authorization", "one");
     client.send(read()).await;
     assert!(is_hit(&client, read()).await);
@@ -180,7 +180,7 @@ async fn a_write_or_an_invalidation_drops_the_path() {
 
 #[tokio::test(start_paused = true)]
 async fn equal_prompts_are_separate_samples_unless_opted_in() {
-    let provider = Provider::openai().latency(secs(1));
+    let provider = Upstream::openai().latency(secs(1));
     let client = DedupeCacheLayer::new()
         .profile(Profile::Llm)
         .ttl(secs(60))
@@ -194,7 +194,7 @@ async fn equal_prompts_are_separate_samples_unless_opted_in() {
 
 #[tokio::test(start_paused = true)]
 async fn followers_outlive_a_cancelled_leader() {
-    let provider = Provider::silent().latency(secs(1));
+    let provider = Upstream::silent().latency(secs(1));
     let client = search(&provider);
     let mut calls: Vec<_> = (0..10).map(|_| client.spawn(get(URL))).collect();
     sleep(ms(200)).await;
@@ -212,7 +212,7 @@ async fn followers_outlive_a_cancelled_leader() {
 
 #[tokio::test(start_paused = true)]
 async fn a_leaders_own_refusal_is_not_handed_on() {
-    let provider = Provider::silent().latency(secs(2));
+    let provider = Upstream::silent().latency(secs(2));
     let hasty = get(URL).with(CallOptions::new().deadline(secs(1)));
     let responses = search(&provider).send_all([hasty, get(URL)]).await;
     assert!(
@@ -226,7 +226,7 @@ async fn a_leaders_own_refusal_is_not_handed_on() {
 #[tokio::test(start_paused = true)]
 async fn a_providers_failure_is_shared_in_flight_and_then_forgotten() {
     for reply in [Reply::status(503), Reply::reset()] {
-        let provider = Provider::silent().script([reply.after(secs(1))]);
+        let provider = Upstream::silent().script([reply.after(secs(1))]);
         let client = DedupeCacheLayer::new()
             .ttl(secs(60))
             .answer_errors(true)
@@ -244,7 +244,7 @@ async fn a_providers_failure_is_shared_in_flight_and_then_forgotten() {
 
 #[tokio::test(start_paused = true)]
 async fn an_urgent_call_does_not_follow_a_batch_call() {
-    let provider = Provider::silent().script([Reply::ok().after(secs(20))]);
+    let provider = Upstream::silent().script([Reply::ok().after(secs(20))]);
     let client = search(&provider);
     let _batch = client.spawn(get(URL).with(CallOptions::new().priority(Priority::BATCH)));
     sleep(ms(1)).await;
@@ -266,7 +266,7 @@ async fn streams_and_broken_bodies_go_to_their_own_caller_only() {
         Reply::ok().body("a").trailer("grpc-status", 13),
     ];
     for reply in replies {
-        let provider = Provider::silent().always(reply.after(secs(1)));
+        let provider = Upstream::silent().always(reply.after(secs(1)));
         let client = search(&provider);
         client.send_all([get(URL), get(URL)]).await;
         client.send(get(URL)).await;
@@ -276,7 +276,7 @@ async fn streams_and_broken_bodies_go_to_their_own_caller_only() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_cache_drops_old_replies_for_new_ones() {
-    let provider = Provider::silent().always(Reply::ok().body(vec![b'x'; 10_000]));
+    let provider = Upstream::silent().always(Reply::ok().body(vec![b'x'; 10_000]));
     let client = DedupeCacheLayer::with_capacity(200_000)
         .ttl(secs(60))
         .layer(provider);
@@ -294,7 +294,7 @@ async fn a_refusal_from_a_layer_stacked_by_hand_is_not_handed_on() {
         .layer(DedupeCacheLayer::new())
         .layer(crate::ConcurrencyLimitLayer::new(1))
         .layer(BudgetLayer::new())
-        .service(Provider::silent().latency(secs(1)));
+        .service(Upstream::silent().latency(secs(1)));
     let spent = get(URL).with(CallOptions::new().budget(Budget::calls(0)));
     let responses = client.send_all([get("/other"), spent, get(URL)]).await;
     assert_eq!(reason(&responses[1]), Some(Reason::BudgetSpent));
@@ -303,7 +303,7 @@ async fn a_refusal_from_a_layer_stacked_by_hand_is_not_handed_on() {
 
 #[tokio::test(start_paused = true)]
 async fn followers_of_a_lost_connection_are_retried_by_a_layer_above() {
-    let provider = Provider::silent().script([Reply::reset().after(secs(1))]);
+    let provider = Upstream::silent().script([Reply::reset().after(secs(1))]);
     let client = ServiceBuilder::new()
         .layer(crate::ClassifiedRetryLayer::new())
         .layer(DedupeCacheLayer::new())
@@ -317,7 +317,7 @@ async fn followers_of_a_lost_connection_are_retried_by_a_layer_above() {
 async fn a_follower_that_takes_over_does_not_start_its_wait_anew() {
     let client = crate::LeewayLayer::default()
         .concurrency(crate::ConcurrencyLimitLayer::new(1))
-        .layer(Provider::silent().always(Reply::hang()));
+        .layer(Upstream::silent().always(Reply::hang()));
     let _holding_the_slot = client.spawn(post("/job", ""));
     let start = Instant::now();
     client.send_all((0..5).map(|_| get(URL))).await;
@@ -329,14 +329,14 @@ async fn an_error_that_comes_late_in_a_200_is_not_kept() {
     let late = Reply::ok()
         .header("content-type", "application/json")
         .chunk(secs(3), r#"{"error":{"code":503,"message":"busy"}}"#);
-    let client = search(&Provider::silent().script([late]));
+    let client = search(&Upstream::silent().script([late]));
     client.send(get(URL)).await;
     assert!(!is_hit(&client, get(URL)).await);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_fails_fast_follows_only_its_like() {
-    let provider = Provider::silent().script([Reply::status(429).header("retry-after", 30)]);
+    let provider = Upstream::silent().script([Reply::status(429).header("retry-after", 30)]);
     let client = crate::LeewayLayer::default().layer(provider.clone());
     let hasty = || get(URL).with(CallOptions::new().fail_fast(true));
     let patient = client.spawn(get(URL));
@@ -345,14 +345,14 @@ async fn a_call_that_fails_fast_follows_only_its_like() {
     assert_eq!((response.status().as_u16(), took), (429, secs(0)));
     assert_eq!(patient.await.unwrap().status(), 200);
 
-    let provider = Provider::silent().latency(secs(1));
+    let provider = Upstream::silent().latency(secs(1));
     search(&provider).send_all([hasty(), hasty()]).await;
     assert_eq!(provider.received(), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_call_does_not_follow_one_that_may_queue_for_longer_than_it_can() {
-    let provider = Provider::silent().script([Reply::status(429).header("retry-after", 40)]);
+    let provider = Upstream::silent().script([Reply::status(429).header("retry-after", 40)]);
     let client = crate::LeewayLayer::default().layer(provider.clone());
     let leader = client.spawn(get("http://a.test/"));
     tokio::time::sleep(secs(1)).await;

@@ -118,14 +118,14 @@ impl HttpBody for Unpacked {
 #[cfg(test)]
 mod tests {
     use http_body_util::BodyExt;
-    use leeway_testkit::{Provider, Reply};
+    use leeway_testkit::{Reply, Upstream};
     use tower::ServiceExt;
 
     use super::*;
     use crate::testing::{get, ms, text, text_until_error};
 
     async fn given(reply: Reply) -> Response<Body> {
-        let response = Provider::silent().always(reply).oneshot(get("/")).await;
+        let response = Upstream::silent().always(reply).oneshot(get("/")).await;
         response.unwrap().map(Body::new)
     }
 

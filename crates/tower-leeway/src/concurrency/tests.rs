@@ -1,4 +1,4 @@
-use leeway_testkit::{Network, Provider, Reply};
+use leeway_testkit::{Network, Reply, Upstream};
 use tokio::time::sleep;
 use tower::{Layer, ServiceBuilder};
 
@@ -12,7 +12,7 @@ async fn the_limit_holds_overall_or_per_origin() {
         (ConcurrencyLimitLayer::new(2), 4),
         (ConcurrencyLimitLayer::per_provider(2), 2),
     ] {
-        let provider = Provider::silent().latency(secs(1));
+        let provider = Upstream::silent().latency(secs(1));
         let client = layer.layer(
             Network::new()
                 .host("a.test", &provider)
@@ -33,7 +33,7 @@ async fn the_limit_holds_overall_or_per_origin() {
 
 #[tokio::test(start_paused = true)]
 async fn more_responses_than_the_limit_can_be_gathered_unread() {
-    let provider = Provider::silent().always(Reply::ok().chunk(secs(1), "slow"));
+    let provider = Upstream::silent().always(Reply::ok().chunk(secs(1), "slow"));
     let client = ConcurrencyLimitLayer::new(5).layer(provider);
     let responses = client.send_all((0..6).map(|_| get("/"))).await;
     assert!(responses.iter().all(|response| response.status() == 200));
@@ -42,7 +42,7 @@ async fn more_responses_than_the_limit_can_be_gathered_unread() {
 #[tokio::test(start_paused = true)]
 async fn a_stream_holds_its_slot_until_it_ends_or_is_dropped() {
     let provider =
-        Provider::silent().always(Reply::events().event(secs(1), "a").event(secs(1), "b"));
+        Upstream::silent().always(Reply::events().event(secs(1), "a").event(secs(1), "b"));
     let layer = ConcurrencyLimitLayer::new(2);
     let client = layer.layer(provider.clone());
     let read = async |whole: bool| {
@@ -66,7 +66,7 @@ async fn a_stream_holds_its_slot_until_it_ends_or_is_dropped() {
 #[tokio::test(start_paused = true)]
 async fn a_stalled_stream_frees_its_slot_at_the_timeout() {
     let layer = ConcurrencyLimitLayer::new(1).idle_timeout(secs(5));
-    let provider = Provider::silent().always(Reply::events().event(ms(1), "a").then_ping(secs(1)));
+    let provider = Upstream::silent().always(Reply::events().event(ms(1), "a").then_ping(secs(1)));
     let mut body = layer.layer(provider).send(get("/")).await.into_body();
     assert_eq!(layer.in_flight(), 1);
     while http_body_util::BodyExt::frame(&mut body)
@@ -79,7 +79,7 @@ async fn a_stalled_stream_frees_its_slot_at_the_timeout() {
 
 #[tokio::test(start_paused = true)]
 async fn no_slot_is_held_through_a_backoff() {
-    let provider = Provider::silent().script([503]).latency(ms(10));
+    let provider = Upstream::silent().script([503]).latency(ms(10));
     let client = ServiceBuilder::new()
         .layer(ClassifiedRetryLayer::new())
         .layer(ConcurrencyLimitLayer::new(1))
@@ -99,7 +99,7 @@ async fn no_slot_is_held_through_a_backoff() {
 
 #[tokio::test(start_paused = true)]
 async fn queueing_does_not_use_up_the_attempt_timeout() {
-    let provider = Provider::silent().latency(secs(1));
+    let provider = Upstream::silent().latency(secs(1));
     let client = ServiceBuilder::new()
         .layer(ClassifiedRetryLayer::new().attempt_timeout(secs(2)))
         .layer(ConcurrencyLimitLayer::new(1))
@@ -111,7 +111,7 @@ async fn queueing_does_not_use_up_the_attempt_timeout() {
 
 #[tokio::test(start_paused = true)]
 async fn a_wait_is_finite() {
-    let client = ConcurrencyLimitLayer::new(1).layer(Provider::silent().always(Reply::hang()));
+    let client = ConcurrencyLimitLayer::new(1).layer(Upstream::silent().always(Reply::hang()));
     let _holder = client.spawn(get("/"));
     sleep(ms(1)).await;
     for (options, limit) in [

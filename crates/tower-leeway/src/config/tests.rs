@@ -32,7 +32,7 @@ fn route(settings: &str) -> Route {
         .remove(0)
 }
 
-fn network(a: &kit::Provider, b: &kit::Provider) -> Network {
+fn network(a: &kit::Upstream, b: &kit::Upstream) -> Network {
     Network::new().host("a.test", a).host("b.test", b)
 }
 
@@ -225,8 +225,8 @@ async fn each_provider_gets_its_own_key_model_and_price() {
         models = { big = "large" }
         price = { per_call = 0.0025 }"#;
     let (a, b) = (
-        kit::Provider::openai().script([503]),
-        kit::Provider::openai(),
+        kit::Upstream::openai().script([503]),
+        kit::Upstream::openai(),
     );
     let response = send(&setup(text).unwrap().routes[0], &network(&a, &b), chat()).await;
 
@@ -249,7 +249,7 @@ async fn a_spent_budget_gives_the_advice_in_the_file() {
         prices.big = { per_call = 0.01 }
         advice.budget_spent = "Stop.""#,
     );
-    let a = kit::Provider::openai();
+    let a = kit::Upstream::openai();
     let network = network(&a, &a);
     for _ in 0..2 {
         assert_eq!(send(&route, &network, chat()).await.status(), 200);
@@ -264,7 +264,7 @@ async fn a_spent_budget_gives_the_advice_in_the_file() {
 #[tokio::test(start_paused = true)]
 async fn the_longest_cache_path_sets_the_lifetime() {
     let route = route(r#"cache = { ttl = "5m", paths = { "/news" = "10s" } }"#);
-    let a = kit::Provider::silent();
+    let a = kit::Upstream::silent();
     let network = network(&a, &a);
     let source = async |path| {
         Report::of(&send(&route, &network, get(path)).await)
@@ -285,7 +285,7 @@ async fn the_longest_cache_path_sets_the_lifetime() {
 #[tokio::test(start_paused = true)]
 async fn a_ceiling_spills_calls_and_then_paces_them() {
     let route = route(r#"request_ceiling = { limit = 6, per = "1m", burst = 1 }"#);
-    let (a, b) = (kit::Provider::silent(), kit::Provider::silent());
+    let (a, b) = (kit::Upstream::silent(), kit::Upstream::silent());
     for _ in 0..3 {
         assert_eq!(send(&route, &network(&a, &b), chat()).await.status(), 200);
     }
@@ -304,7 +304,7 @@ async fn a_providers_own_ceiling_replaces_the_routes() {
             { url = "http://b.test" },
         ]"#;
     let route = &setup(text).unwrap().routes[0];
-    let (a, b) = (kit::Provider::silent(), kit::Provider::silent());
+    let (a, b) = (kit::Upstream::silent(), kit::Upstream::silent());
     for status in [200, 200, 200, 200, 429] {
         assert_eq!(send(route, &network(&a, &b), chat()).await.status(), status);
     }
@@ -313,7 +313,7 @@ async fn a_providers_own_ceiling_replaces_the_routes() {
 
 #[tokio::test(start_paused = true)]
 async fn the_deadline_ends_a_call_and_a_hedge_saves_one() {
-    let hung = kit::Provider::silent().always(Reply::hang());
+    let hung = kit::Upstream::silent().always(Reply::hang());
     let response = send(
         &route(r#"deadline = "3s""#),
         &network(&hung, &hung),
@@ -325,7 +325,7 @@ async fn the_deadline_ends_a_call_and_a_hedge_saves_one() {
         (504, 3)
     );
 
-    let b = kit::Provider::silent();
+    let b = kit::Upstream::silent();
     let response = send(
         &route(r#"hedge_after = "2s""#),
         &network(&hung, &b),
@@ -342,7 +342,7 @@ async fn the_deadline_ends_a_call_and_a_hedge_saves_one() {
 async fn the_breaker_opens_when_the_file_says() {
     let route =
         route(r#"breaker = { failures_in_a_row = 2, cool_down = { first = "1m", max = "1m" } }"#);
-    let (a, b) = (kit::Provider::silent().always(500), kit::Provider::silent());
+    let (a, b) = (kit::Upstream::silent().always(500), kit::Upstream::silent());
     for _ in 0..4 {
         assert_eq!(send(&route, &network(&a, &b), get("/")).await.status(), 200);
     }

@@ -1,7 +1,7 @@
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use leeway_testkit::Provider;
+use leeway_testkit::Upstream;
 use tokio::time::sleep;
 use tower::{Layer, ServiceExt};
 
@@ -10,13 +10,13 @@ use crate::testing::*;
 use crate::{CallOptions, ConcurrencyLimitLayer, Priority};
 
 /// One slot, taken for a second by each call.
-fn one_at_a_time(max_queue: usize) -> (Provider, ConcurrencyLimitLayer, impl Client) {
-    let provider = Provider::silent().latency(secs(1));
+fn one_at_a_time(max_queue: usize) -> (Upstream, ConcurrencyLimitLayer, impl Client) {
+    let provider = Upstream::silent().latency(secs(1));
     let layer = ConcurrencyLimitLayer::new(1).max_queue(max_queue);
     (provider.clone(), layer.clone(), layer.layer(provider))
 }
 
-fn order_served(provider: &Provider) -> String {
+fn order_served(provider: &Upstream) -> String {
     provider
         .requests()
         .iter()

@@ -1,4 +1,4 @@
-use leeway_testkit::{Network, Provider as Upstream, Quota, Reply};
+use leeway_testkit::{Network, Quota, Reply, Upstream};
 use serde_json::json;
 use tokio::time::{advance, timeout};
 use tower::{Layer, ServiceBuilder};

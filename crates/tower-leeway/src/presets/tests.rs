@@ -1,5 +1,5 @@
 use http::{Request, Response};
-use leeway_testkit::{Network, Provider as Upstream};
+use leeway_testkit::{Network, Upstream};
 use serde_json::{Value, json};
 use tower::{Layer, ServiceExt};
 

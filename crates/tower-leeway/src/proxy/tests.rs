@@ -84,8 +84,8 @@ fn only_end_to_end_headers_are_sent_on() {
 #[tokio::test(start_paused = true)]
 async fn any_name_and_advice_fit_in_headers() {
     let network = kit::Network::new()
-        .host("a.test", &kit::Provider::openai().script([503]))
-        .host("b.test", &kit::Provider::openai().script([400]));
+        .host("a.test", &kit::Upstream::openai().script([503]))
+        .host("b.test", &kit::Upstream::openai().script([400]));
     let providers = [("é \"1\"", "http://a.test"), ("b", "http://b.test")];
     let providers = providers.map(|(name, url)| Provider::new(name, url));
     let stack = LeewayLayer::default()
@@ -113,7 +113,7 @@ fn a_length_beside_chunked_framing_is_not_passed_on() {
 }
 
 async fn concealed(reply: kit::Reply) -> (HeaderMap, bytes::Bytes) {
-    let service = LeewayLayer::default().layer(kit::Provider::silent().always(reply));
+    let service = LeewayLayer::default().layer(kit::Upstream::silent().always(reply));
     let mut response = service.oneshot(Request::new(Body::empty())).await.unwrap();
     Secrets::new(["key/12345", "none"])
         .conceal(&mut response)
@@ -153,7 +153,7 @@ async fn a_success_streams_on_less_the_keys_that_are_sent_in_urls() {
         .chunk(second, "b key/1"))
     .chunk(second, "2345 in-header key/")
     .trailer("x-sum", 1);
-    let service = LeewayLayer::default().layer(kit::Provider::silent().always(page));
+    let service = LeewayLayer::default().layer(kit::Upstream::silent().always(page));
     let mut response = service.oneshot(Request::new(Body::empty())).await.unwrap();
     let secrets = Secrets::new(["key/12345", "in-header"]).in_urls(["key/12345"]);
     secrets.conceal(&mut response).await;

@@ -1,4 +1,4 @@
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 use serde_json::json;
 use tower::Layer;
 
@@ -7,7 +7,7 @@ use crate::advice::Reason;
 use crate::testing::*;
 use crate::{CallOptions, Profile};
 
-fn client(provider: &Provider) -> impl Client + use<> {
+fn client(provider: &Upstream) -> impl Client + use<> {
     ClassifiedRetryLayer::new().layer(provider.clone())
 }
 
@@ -32,7 +32,7 @@ async fn passing_failures_are_retried_and_lasting_ones_are_not() {
         (404, 1),
         (422, 1),
     ] {
-        let provider = Provider::silent().script([status]);
+        let provider = Upstream::silent().script([status]);
         client(&provider).send(get("/")).await;
         assert_eq!(provider.received(), sends, "{status}");
     }
@@ -41,7 +41,7 @@ async fn passing_failures_are_retried_and_lasting_ones_are_not() {
 #[tokio::test(start_paused = true)]
 async fn a_huge_wait_ends_the_call_at_once_and_is_stated() {
     for wait in ["1209600", "9223372036854775807"] {
-        let provider = Provider::silent().script([limited(wait)]);
+        let provider = Upstream::silent().script([limited(wait)]);
         let (response, took) = client(&provider).timed(get("/").with(within(30))).await;
         assert_eq!((response.status().as_u16(), took), (429, secs(0)));
         assert!(report(&response).retry_after().unwrap() >= secs(1_209_600));
@@ -52,7 +52,7 @@ async fn a_huge_wait_ends_the_call_at_once_and_is_stated() {
 #[tokio::test(start_paused = true)]
 async fn a_junk_wait_means_ordinary_backoff() {
     for junk in ["inf", "NaN", "-1", "1e400", "", "0"] {
-        let provider = Provider::silent().script([limited(junk)]);
+        let provider = Upstream::silent().script([limited(junk)]);
         let (response, took) = client(&provider).timed(get("/")).await;
         assert_eq!(response.status(), 200, "{junk}");
         assert!((ms(250)..=ms(501)).contains(&took), "{junk}: {took:?}");
@@ -61,10 +61,10 @@ async fn a_junk_wait_means_ordinary_backoff() {
 
 #[tokio::test(start_paused = true)]
 async fn a_long_wait_is_kept_whole_or_not_begun() {
-    let as_date = |provider: &Provider| httpdate::fmt_http_date(provider.wall_time() + secs(300));
+    let as_date = |provider: &Upstream| httpdate::fmt_http_date(provider.wall_time() + secs(300));
     for in_seconds in [true, false] {
         for (deadline, status, sends) in [(600, 200, 2), (100, 429, 1)] {
-            let provider = Provider::openai().wall_clock(std::time::UNIX_EPOCH + secs(1 << 30));
+            let provider = Upstream::openai().wall_clock(std::time::UNIX_EPOCH + secs(1 << 30));
             provider.enqueue(if in_seconds {
                 limited(300)
             } else {
@@ -95,7 +95,7 @@ async fn a_failure_that_never_ends_gets_five_sends_and_a_cause() {
         (Reply::status(503), Reason::ProviderDown),
         (limited(1), Reason::RateLimited),
     ] {
-        let provider = Provider::silent().always(reply);
+        let provider = Upstream::silent().always(reply);
         let (response, took) = client(&provider).timed(get("/")).await;
         assert_eq!((provider.received(), reason(&response)), (5, Some(why)));
         assert_eq!(report(&response).attempts().len(), 5);
@@ -105,7 +105,7 @@ async fn a_failure_that_never_ends_gets_five_sends_and_a_cause() {
 
 #[tokio::test(start_paused = true)]
 async fn backoff_doubles_and_is_jittered() {
-    let provider = Provider::silent().always(503);
+    let provider = Upstream::silent().always(503);
     let responses = client(&provider).send_all((0..8).map(|_| get("/"))).await;
     let mut first_waits = Vec::new();
     for response in &responses {
@@ -124,13 +124,13 @@ async fn backoff_doubles_and_is_jittered() {
 
 #[tokio::test(start_paused = true)]
 async fn an_sdk_above_is_told_not_to_repeat_the_retries() {
-    let response = client(&Provider::silent().always(503)).send(get("/")).await;
+    let response = client(&Upstream::silent().always(503)).send(get("/")).await;
     assert_eq!(response.headers()["x-should-retry"], "false");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_storm_stays_within_the_allowance() {
-    let provider = Provider::silent().always(500);
+    let provider = Upstream::silent().always(500);
     client(&provider)
         .send_all((0..1000).map(|_| get("/")))
         .await;
@@ -143,7 +143,7 @@ async fn a_storm_stays_within_the_allowance() {
 
 #[tokio::test(start_paused = true)]
 async fn waiting_out_a_rate_limit_needs_no_allowance() {
-    let provider = Provider::silent().script([limited(1), limited(1), Reply::status(500)]);
+    let provider = Upstream::silent().script([limited(1), limited(1), Reply::status(500)]);
     let client = ClassifiedRetryLayer::new()
         .allowance(0, 0)
         .layer(provider.clone());
@@ -153,7 +153,7 @@ async fn waiting_out_a_rate_limit_needs_no_allowance() {
 
 #[tokio::test(start_paused = true)]
 async fn a_post_that_may_have_taken_effect_is_not_repeated() {
-    let provider = Provider::silent().script([Reply::reset(), Reply::reset(), Reply::status(500)]);
+    let provider = Upstream::silent().script([Reply::reset(), Reply::reset(), Reply::status(500)]);
     assert!(
         client(&provider)
             .try_send(post("/jobs", "paid"))
@@ -173,7 +173,7 @@ async fn a_post_that_may_have_taken_effect_is_not_repeated() {
 
 #[tokio::test(start_paused = true)]
 async fn a_post_is_repeated_with_its_key_or_if_it_never_arrived() {
-    let provider = Provider::silent().script([Reply::reset()]);
+    let provider = Upstream::silent().script([Reply::reset()]);
     client(&provider)
         .send(post("/jobs", "paid").header("idempotency-key", "k"))
         .await;
@@ -184,7 +184,7 @@ async fn a_post_is_repeated_with_its_key_or_if_it_never_arrived() {
         .collect();
     assert_eq!(keys, ["k", "k"]);
 
-    let provider = Provider::silent().script([Reply::refuse(), Reply::status(429)]);
+    let provider = Upstream::silent().script([Reply::refuse(), Reply::status(429)]);
     assert_eq!(
         client(&provider).send(post("/jobs", "paid")).await.status(),
         200
@@ -206,7 +206,7 @@ async fn the_profile_says_which_posts_are_safe() {
         ),
     ];
     for (case, (profile, request, sends)) in cases.into_iter().enumerate() {
-        let provider = Provider::silent().script([500]);
+        let provider = Upstream::silent().script([500]);
         ClassifiedRetryLayer::new()
             .profile(profile)
             .layer(provider.clone())
@@ -218,7 +218,7 @@ async fn the_profile_says_which_posts_are_safe() {
 
 #[tokio::test(start_paused = true)]
 async fn users_can_name_their_own_connect_errors() {
-    let provider = Provider::silent().script([Reply::refuse()]);
+    let provider = Upstream::silent().script([Reply::refuse()]);
     let opaque =
         tower::ServiceExt::<http::Request<crate::Body>>::map_err(provider.clone(), |_| "no route");
     let client = ClassifiedRetryLayer::new()
@@ -231,7 +231,7 @@ async fn users_can_name_their_own_connect_errors() {
 async fn a_buffered_body_is_resent_exactly_and_a_streamed_one_once() {
     let repeatable = || CallOptions::new().repeatable(true);
     let big: Vec<u8> = (0..1 << 20).map(|n| (n % 251) as u8).collect();
-    let provider = Provider::silent().script([503]);
+    let provider = Upstream::silent().script([503]);
     client(&provider)
         .send(post("/", big.clone()).with(repeatable()))
         .await;
@@ -243,7 +243,7 @@ async fn a_buffered_body_is_resent_exactly_and_a_streamed_one_once() {
             .eq([&big, &big])
     );
 
-    let provider = Provider::silent().script([503]);
+    let provider = Upstream::silent().script([503]);
     let response = client(&provider)
         .send(post("/", one_shot(&["a", "b"])).with(repeatable()))
         .await;
@@ -253,7 +253,7 @@ async fn a_buffered_body_is_resent_exactly_and_a_streamed_one_once() {
 
 #[tokio::test(start_paused = true)]
 async fn any_error_body_is_judged_by_its_status_in_bounded_time() {
-    let provider = Provider::silent().script([
+    let provider = Upstream::silent().script([
         Reply::status(504).body("<html>Gateway Timeout</html>"),
         Reply::status(429).body("slow down"),
         Reply::status(503).then_repeat(ms(100), "x"),
@@ -269,7 +269,7 @@ async fn any_error_body_is_judged_by_its_status_in_bounded_time() {
 async fn the_last_response_reaches_the_caller_whole() {
     let body = json!({"error": {"message": "x".repeat(100_000)}});
     let provider =
-        Provider::silent().always(limited(20).header("x-request-id", "r1").json(body.clone()));
+        Upstream::silent().always(limited(20).header("x-request-id", "r1").json(body.clone()));
     let response = client(&provider)
         .send(get("/").with(CallOptions::new().max_attempts(1)))
         .await;
@@ -281,7 +281,7 @@ async fn the_last_response_reaches_the_caller_whole() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hung_attempt_times_out_and_the_deadline_bounds_them_all() {
-    let provider = Provider::silent().always(Reply::hang());
+    let provider = Upstream::silent().always(Reply::hang());
     let client = ClassifiedRetryLayer::new()
         .attempt_timeout(secs(2))
         .layer(provider.clone());
@@ -302,7 +302,7 @@ async fn a_hung_attempt_times_out_and_the_deadline_bounds_them_all() {
 #[tokio::test(start_paused = true)]
 async fn a_category_picks_the_deadline() {
     let layer = ClassifiedRetryLayer::new().deadline_for(crate::Category::Scrape, secs(7));
-    let client = layer.layer(Provider::silent().always(Reply::hang()));
+    let client = layer.layer(Upstream::silent().always(Reply::hang()));
     for (category, deadline) in [(crate::Category::Scrape, 7), (crate::Category::Search, 30)] {
         let request = get("/").with(CallOptions::new().category(category));
         assert_eq!(client.timed(request).await.1, secs(deadline));
@@ -311,7 +311,7 @@ async fn a_category_picks_the_deadline() {
 
 #[tokio::test(start_paused = true)]
 async fn failing_fast_does_not_wait_out_a_rate_limit() {
-    let provider = Provider::silent().script([limited(1)]);
+    let provider = Upstream::silent().script([limited(1)]);
     let (response, took) = client(&provider)
         .timed(get("/").with(CallOptions::new().fail_fast(true)))
         .await;
@@ -320,7 +320,7 @@ async fn failing_fast_does_not_wait_out_a_rate_limit() {
 
 #[tokio::test(start_paused = true)]
 async fn two_retry_layers_do_not_multiply() {
-    let provider = Provider::silent().always(500);
+    let provider = Upstream::silent().always(500);
     ClassifiedRetryLayer::new()
         .layer(client(&provider))
         .send(get("/"))
@@ -335,7 +335,7 @@ async fn output_that_has_gone_out_is_never_repeated() {
         .fold(Reply::events(), |reply, text| {
             reply.event(ms(5), content(text))
         });
-    let provider = Provider::silent().script([reply.then_reset()]);
+    let provider = Upstream::silent().script([reply.then_reset()]);
     let client = crate::LeewayLayer::new(Profile::Llm).layer(provider.clone());
     let request =
         || chat(json!({})).with(CallOptions::new().freshness(crate::Freshness::MaxAge(secs(60))));
@@ -353,7 +353,7 @@ async fn a_json_reply_that_is_cut_or_holds_an_error_is_retried() {
         .chunk(ms(1), "{\"cho")
         .then_reset();
     let inside = Reply::ok().json(json!({"choices": [{"error": {"code": 502}}]}));
-    let provider = Provider::openai().script([cut, inside]);
+    let provider = Upstream::openai().script([cut, inside]);
     let client = ClassifiedRetryLayer::new()
         .profile(Profile::Llm)
         .layer(provider.clone());
@@ -367,7 +367,7 @@ async fn a_json_reply_that_is_cut_or_holds_an_error_is_retried() {
 
 #[tokio::test(start_paused = true)]
 async fn a_later_rejection_does_not_hide_that_a_post_may_have_taken_effect() {
-    let provider = Provider::silent().script([Reply::reset(), limited(3600)]);
+    let provider = Upstream::silent().script([Reply::reset(), limited(3600)]);
     let request = post("/jobs", "paid").header("idempotency-key", "k");
     let response = client(&provider).send(request).await;
     assert_eq!(reason(&response), Some(Reason::OutcomeUnknown));
@@ -375,7 +375,7 @@ async fn a_later_rejection_does_not_hide_that_a_post_may_have_taken_effect() {
 
 #[tokio::test(start_paused = true)]
 async fn a_layer_above_that_reads_no_body_keeps_an_unknown_outcome() {
-    let retry = client(&Provider::openai().always(500));
+    let retry = client(&Upstream::openai().always(500));
     let limit = crate::ConcurrencyLimitLayer::new(1).profile(Profile::Llm);
     let request = chat(json!({"background": true}));
     let response = limit.layer(retry).send(request).await;

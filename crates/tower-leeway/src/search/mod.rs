@@ -9,7 +9,7 @@
 //!
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), tower::BoxError> {
-//! # let http = leeway_testkit::Provider::search(leeway_testkit::Engine::Brave, "one");
+//! # let http = leeway_testkit::Upstream::search(leeway_testkit::Engine::Brave, "one");
 //! # let (brave_key, tavily_key) = ("one", "two");
 //! let engines = [Engine::Brave.provider(brave_key), Engine::Tavily.provider(tavily_key)];
 //! # let engines = engines.map(|engine| engine.base_url("http://127.0.0.1:1"));

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use http::Request;
-use leeway_testkit::{Network, Provider as Upstream, Reply};
+use leeway_testkit::{Network, Reply, Upstream};
 use serde_json::{Value, json};
 use tower::{Layer, ServiceExt};
 

@@ -1,5 +1,5 @@
 use http::Request;
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 use tower::{Layer, ServiceExt, service_fn};
 
 use super::*;
@@ -22,14 +22,14 @@ async fn the_tighter_limit_wins_in_whichever_order_they_are_given() {
             50,
         ),
     ] {
-        let client = stack.layer(Provider::silent().latency(secs(100)));
+        let client = stack.layer(Upstream::silent().latency(secs(100)));
         assert_eq!(client.timed(get("http://a.test/")).await.1, secs(deadline));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_layer_beneath_the_stack_shares_the_attempts_of_every_call() {
-    let provider = Provider::silent()
+    let provider = Upstream::silent()
         .script([Reply::ok(), Reply::ok()])
         .always(Reply::status(500));
     let beneath = ClassifiedRetryLayer::new().layer(provider.clone());
@@ -41,7 +41,7 @@ async fn a_layer_beneath_the_stack_shares_the_attempts_of_every_call() {
 }
 
 /// The stack over a router: `/ours` leads through `layer`, and any other path does not.
-fn routed<L: Layer<Provider, Service: Client + Sync>>(layer: L, provider: Provider) -> impl Client {
+fn routed<L: Layer<Upstream, Service: Client + Sync>>(layer: L, provider: Upstream) -> impl Client {
     let ours = layer.layer(provider);
     LeewayLayer::default()
         .max_attempts(2)
@@ -59,7 +59,7 @@ fn routed<L: Layer<Provider, Service: Client + Sync>>(layer: L, provider: Provid
 #[tokio::test(start_paused = true)]
 async fn a_budget_is_charged_once_by_a_layer_that_only_some_calls_reach() {
     let (client, budget) = (
-        routed(BudgetLayer::new(), Provider::silent()),
+        routed(BudgetLayer::new(), Upstream::silent()),
         Budget::calls(5),
     );
     client.send(get("http://a.test/plain")).await;
@@ -71,7 +71,7 @@ async fn a_budget_is_charged_once_by_a_layer_that_only_some_calls_reach() {
 
 #[tokio::test(start_paused = true)]
 async fn one_reply_through_a_layer_beneath_makes_it_part_of_all_later_calls() {
-    let provider = Provider::silent()
+    let provider = Upstream::silent()
         .script([Reply::ok()])
         .always(Reply::status(500));
     let client = routed(ClassifiedRetryLayer::new(), provider.clone());

@@ -68,6 +68,6 @@ fn two_providers() -> ProviderFailoverLayer {
     ProviderFailoverLayer::new(providers).unwrap()
 }
 
-fn network(a: &leeway_testkit::Provider, b: &leeway_testkit::Provider) -> Network {
+fn network(a: &leeway_testkit::Upstream, b: &leeway_testkit::Upstream) -> Network {
     Network::new().host("a.test", a).host("b.test", b)
 }

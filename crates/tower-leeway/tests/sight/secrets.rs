@@ -5,7 +5,7 @@ use std::fmt::{Debug, Write};
 use std::io;
 
 use http::{Request, Response};
-use leeway_testkit::{Provider as Upstream, Quota, Reply};
+use leeway_testkit::{Quota, Reply, Upstream};
 use serde_json::json;
 use tower::{Layer, Service, service_fn};
 use tower_leeway::failover::BreakerPolicy;

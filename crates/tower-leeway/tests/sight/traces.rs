@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use leeway_testkit::{Provider as Upstream, Quota, Reply};
+use leeway_testkit::{Quota, Reply, Upstream};
 use tokio::time::{sleep, timeout};
 use tower::{Layer, ServiceBuilder, ServiceExt};
 use tower_leeway::failover::BreakerPolicy;

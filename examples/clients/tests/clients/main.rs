@@ -9,7 +9,7 @@ mod with_tonic;
 
 use std::time::Duration;
 
-use leeway_testkit::{Provider as Simulated, Reply, Server};
+use leeway_testkit::{Reply, Server, Upstream};
 use tower_leeway::clients::ReqwestClient;
 use tower_leeway::{LeewayLayer, Profile, Provider, ProviderFailoverLayer, Report};
 
@@ -24,11 +24,11 @@ async fn every_example_runs() {
 /// A provider that answers its first request with a 429 and a short wait.
 fn limited_once() -> Server {
     let limited = Reply::status(429).header("retry-after-ms", 20);
-    Simulated::openai().script([limited]).serve()
+    Upstream::openai().script([limited]).serve()
 }
 
 fn always(reply: impl Into<Reply>) -> Server {
-    Simulated::openai().always(reply).serve()
+    Upstream::openai().always(reply).serve()
 }
 
 /// A provider whose stream never ends, so that only a reader who is not buffered sees any of it.

@@ -48,7 +48,7 @@ async fn gets_through_a_429() {
 
 #[tokio::test]
 async fn a_stream_fails_over() {
-    let (main, backup) = (always(503), Simulated::openai().serve());
+    let (main, backup) = (always(503), Upstream::openai().serve());
     let openai =
         client(failover(Profile::Llm, &main.url(), &backup.url())).openai(config(&main.url()));
     let stream = openai.chat().create_stream(hello()).await.unwrap();
@@ -120,7 +120,7 @@ async fn a_failure_to_connect_carries_the_advice() {
 
 #[tokio::test]
 async fn a_scopes_budget_counts_streams() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let openai = llm().openai(config(&server.url()));
     let run = async {
         drop(openai.chat().create_stream(hello()).await?);
@@ -137,7 +137,7 @@ async fn a_scopes_budget_counts_streams() {
 
 #[tokio::test]
 async fn a_scopes_priority_applies() {
-    let server = Simulated::openai().quota(Quota::per_minute(1)).serve();
+    let server = Upstream::openai().quota(Quota::per_minute(1)).serve();
     let openai = llm().openai(config(&server.url()));
     openai.chat().create(hello()).await.unwrap();
     // Any other priority would wait for the quota, and then succeed.
@@ -152,7 +152,7 @@ async fn a_scopes_priority_applies() {
 
 #[tokio::test]
 async fn a_clients_options_hold_in_a_spawned_task() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let http = llm().with_options(CallOptions::new().budget(Budget::calls(0)));
     let openai = http.openai(config(&server.url()));
     let task = tokio::spawn(async move { openai.chat().create(hello()).await });

@@ -23,7 +23,7 @@ async fn gets_through_a_429() {
 
 #[tokio::test]
 async fn fails_over() {
-    let (main, backup) = (always(503), Simulated::openai().serve());
+    let (main, backup) = (always(503), Upstream::openai().serve());
     let stack = failover(Profile::Generic, &main.url(), &backup.url());
     assert_eq!(get(stack, &main).await.status(), 200);
     assert_has_only_its_own_key(&backup);

@@ -29,7 +29,7 @@ async fn takes_layers_stacked_by_hand() {
 
 #[tokio::test]
 async fn default_headers_do_not_follow_a_failover() {
-    let (main, backup) = (always(503), Simulated::openai().serve());
+    let (main, backup) = (always(503), Upstream::openai().serve());
     let stack = failover(Profile::Generic, &main.url(), &backup.url());
     let client = ReqwestClient::new(stack, with_default_key(SECRET)).unwrap();
     let response = client.get(main.url()).send().await.unwrap();
@@ -41,15 +41,15 @@ async fn default_headers_do_not_follow_a_failover() {
 
 #[tokio::test]
 async fn a_post_that_could_not_connect_fails_over() {
-    let (main, backup) = (ClosedPort::reserve(), Simulated::openai().serve());
+    let (main, backup) = (ClosedPort::reserve(), Upstream::openai().serve());
     let client = client(failover(Profile::Generic, &main.url(), &backup.url()));
     assert_eq!(client.post(main.url()).send().await.unwrap().status(), 200);
 }
 
 #[tokio::test]
 async fn a_failover_does_not_go_around_a_proxy() {
-    let (main, backup) = (ClosedPort::reserve(), Simulated::openai().serve());
-    let proxy = Simulated::openai().script([503, 503]).serve();
+    let (main, backup) = (ClosedPort::reserve(), Upstream::openai().serve());
+    let proxy = Upstream::openai().script([503, 503]).serve();
     let proxied = || reqwest::Client::builder().proxy(reqwest::Proxy::all(proxy.url()).unwrap());
     let stack = || failover(Profile::Generic, &main.url(), &backup.url());
 
@@ -65,7 +65,7 @@ async fn a_failover_does_not_go_around_a_proxy() {
 
 #[tokio::test]
 async fn clients_on_one_stack_share_no_cached_reply() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let stack = LeewayLayer::new(Profile::Search);
     let [one, other] =
         ["1", "2"].map(|key| ReqwestClient::new(stack.clone(), with_default_key(key)).unwrap());
@@ -81,7 +81,7 @@ async fn clients_on_one_stack_share_no_cached_reply() {
 
 #[tokio::test]
 async fn a_client_with_cookies_caches_nothing() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let builder = reqwest::Client::builder().cookie_store(true);
     let client = ReqwestClient::new(LeewayLayer::new(Profile::Search), builder).unwrap();
     for _ in 0..2 {
@@ -93,7 +93,7 @@ async fn a_client_with_cookies_caches_nothing() {
 #[tokio::test]
 async fn a_quota_is_shared_only_where_the_key_is_seen_to_be_the_same() {
     let quota = Quota::per_minute(1);
-    let server = Simulated::openai().quota(quota).per_credential().serve();
+    let server = Upstream::openai().quota(quota).per_credential().serve();
     let stack = LeewayLayer::default().fail_fast(true);
     let clients =
         ["1", "2"].map(|key| ReqwestClient::new(stack.clone(), with_default_key(key)).unwrap());
@@ -111,9 +111,9 @@ async fn a_quota_is_shared_only_where_the_key_is_seen_to_be_the_same() {
 
 #[tokio::test]
 async fn redirects_are_followed_only_within_the_origin() {
-    let elsewhere = Simulated::openai().serve();
+    let elsewhere = Upstream::openai().serve();
     let script = [redirect("/moved"), redirect(&elsewhere.url())];
-    let server = Simulated::openai().script(script).serve();
+    let server = Upstream::openai().script(script).serve();
     let client = ReqwestClient::new(LeewayLayer::default(), with_default_key(SECRET)).unwrap();
     let response = client.post(server.url()).body("text").send().await.unwrap();
     assert_eq!(
@@ -126,7 +126,7 @@ async fn redirects_are_followed_only_within_the_origin() {
 
 #[tokio::test]
 async fn a_backups_key_follows_no_redirect() {
-    let (main, elsewhere) = (always(503), Simulated::openai().serve());
+    let (main, elsewhere) = (always(503), Upstream::openai().serve());
     let backup = always(redirect(&elsewhere.url()));
     let client = client(failover(Profile::Generic, &main.url(), &backup.url()));
     client.get(main.url()).send().await.unwrap();
@@ -140,7 +140,7 @@ async fn errors_show_no_secret_parameter() {
         redirect(&format!("/moved?odd={SECRET}&q=1")),
         Reply::status(404),
     ];
-    let server = Simulated::openai().script(script).always(404).serve();
+    let server = Upstream::openai().script(script).always(404).serve();
     for url in [server.url(), server.url(), closed.url()] {
         let provider = Provider::new("main", &url).secret_query("odd", SECRET);
         let providers = ProviderFailoverLayer::new([provider]).unwrap();
@@ -213,7 +213,7 @@ async fn a_client_told_to_follow_no_redirect_follows_none() {
 
 #[tokio::test]
 async fn a_gzip_reply_of_several_members_is_whole_from_any_provider() {
-    let main = Simulated::openai().script([gzip_members()]).always(503);
+    let main = Upstream::openai().script([gzip_members()]).always(503);
     let (main, backup) = (main.serve(), always(gzip_members()));
     let client = client(failover(Profile::Generic, &main.url(), &backup.url()));
     for server in [&main, &backup] {

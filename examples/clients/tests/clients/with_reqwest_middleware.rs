@@ -80,7 +80,7 @@ async fn earlier_middleware_runs_once_and_later_for_each_attempt() {
 
 #[tokio::test]
 async fn hidden_credentials_do_not_follow_a_failover() {
-    let (main, backup) = (always(503), Simulated::openai().serve());
+    let (main, backup) = (always(503), Upstream::openai().serve());
     let leeway = LeewayMiddleware::new(failover(Profile::Generic, &main.url(), &backup.url()));
     let client = chain(with_default_key(SECRET))
         .with(leeway)
@@ -93,7 +93,7 @@ async fn hidden_credentials_do_not_follow_a_failover() {
 
 #[tokio::test]
 async fn a_hedge_runs_beside_the_first_attempt() {
-    let (main, backup) = (always(Reply::hang()), Simulated::openai().serve());
+    let (main, backup) = (always(Reply::hang()), Upstream::openai().serve());
     let providers = [
         Provider::new("main", main.url()),
         Provider::new("backup", backup.url()),
@@ -108,14 +108,14 @@ async fn a_hedge_runs_beside_the_first_attempt() {
 
 #[tokio::test]
 async fn a_post_that_could_not_connect_fails_over() {
-    let (main, backup) = (ClosedPort::reserve(), Simulated::openai().serve());
+    let (main, backup) = (ClosedPort::reserve(), Upstream::openai().serve());
     let client = plain(failover(Profile::Generic, &main.url(), &backup.url()));
     assert_eq!(client.post(main.url()).send().await.unwrap().status(), 200);
 }
 
 #[tokio::test]
 async fn one_middleware_in_two_clients_shares_no_reply() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let leeway = Arc::new(LeewayMiddleware::new(LeewayLayer::new(Profile::Search)));
     for key in ["1", "2"] {
         let client = chain(with_default_key(key))
@@ -128,7 +128,7 @@ async fn one_middleware_in_two_clients_shares_no_reply() {
 
 #[tokio::test]
 async fn replies_are_cached_within_a_named_account() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let leeway = LeewayMiddleware::new(LeewayLayer::new(Profile::Search));
     for key in ["1", "2", "1"] {
         let client = chain(with_default_key(key))
@@ -141,9 +141,9 @@ async fn replies_are_cached_within_a_named_account() {
 
 #[tokio::test]
 async fn no_key_follows_a_redirect_to_another_origin() {
-    let elsewhere = Simulated::openai().serve();
+    let elsewhere = Upstream::openai().serve();
     let script = [redirect("/moved"), redirect(&elsewhere.url())];
-    let server = Simulated::openai().script(script).serve();
+    let server = Upstream::openai().script(script).serve();
     let response = plain(LeewayLayer::default()).get(server.url()).send().await;
     assert_eq!(response.unwrap().status(), 307);
     assert_eq!((server.received(), elsewhere.received()), (2, 0));
@@ -151,7 +151,7 @@ async fn no_key_follows_a_redirect_to_another_origin() {
 
 #[tokio::test]
 async fn a_client_that_might_follow_one_sends_nothing_until_it_is_trusted() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let request = || reqwest::Client::new().get(server.url()).build().unwrap();
     let mut extensions = Extensions::new();
     let ours = plain(LeewayLayer::default());
@@ -177,8 +177,8 @@ async fn a_client_that_might_follow_one_sends_nothing_until_it_is_trusted() {
 
 #[tokio::test]
 async fn a_failover_does_not_go_around_a_proxy() {
-    let (main, backup) = (ClosedPort::reserve(), Simulated::openai().serve());
-    let proxy = Simulated::openai().script([503, 503]).serve();
+    let (main, backup) = (ClosedPort::reserve(), Upstream::openai().serve());
+    let proxy = Upstream::openai().script([503, 503]).serve();
     let proxied = || reqwest::Client::builder().proxy(reqwest::Proxy::all(proxy.url()).unwrap());
     let leeway = || LeewayMiddleware::new(failover(Profile::Generic, &main.url(), &backup.url()));
     let get = |leeway| chain(proxied()).with(leeway).build().get(main.url()).send();
@@ -212,7 +212,7 @@ async fn an_earlier_retry_middleware_does_not_multiply_the_sends() {
 
 #[tokio::test]
 async fn options_come_from_the_extensions_or_a_scope() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let client = plain(LeewayLayer::default());
     let spent = CallOptions::new().budget(Budget::calls(0));
     let by_extension = client

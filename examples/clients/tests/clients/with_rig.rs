@@ -31,7 +31,7 @@ async fn gets_through_a_429() {
 
 #[tokio::test]
 async fn a_stream_fails_over() {
-    let (main, backup) = (always(503), Simulated::openai().serve());
+    let (main, backup) = (always(503), Upstream::openai().serve());
     let model = openai(
         failover(Profile::Llm, &main.url(), &backup.url()),
         &main.url(),
@@ -87,7 +87,7 @@ async fn a_failure_shows_the_advice_after_no_extra_sends() {
 
 #[tokio::test]
 async fn a_scopes_budget_counts_calls_and_streams() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let model = openai(llm(), &server.url()).chat("gpt-4o");
     let run = async {
         model.call("One").await?;
@@ -104,7 +104,7 @@ async fn a_scopes_budget_counts_calls_and_streams() {
 
 #[tokio::test]
 async fn a_scopes_priority_applies() {
-    let server = Simulated::openai().quota(Quota::per_minute(1)).serve();
+    let server = Upstream::openai().quota(Quota::per_minute(1)).serve();
     let model = openai(llm(), &server.url()).chat("gpt-4o");
     model.call("One").await.unwrap();
     // Any other priority would wait for the quota, and then succeed.
@@ -116,7 +116,7 @@ async fn a_scopes_priority_applies() {
 
 #[tokio::test]
 async fn a_scoped_stream_takes_its_budget_to_another_task() {
-    let server = Simulated::openai().serve();
+    let server = Upstream::openai().serve();
     let model = openai(llm(), &server.url()).chat("gpt-4o");
     let open = async { CallOptions::new().scope_stream(model.stream("Hello").unwrap()) };
     let mut stream = Budget::calls(0).scope(open).await;

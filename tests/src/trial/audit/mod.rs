@@ -10,7 +10,7 @@ use leeway_testkit::Received;
 use tower_leeway::Budget;
 
 use super::upstream::{HOSTS, number_of};
-use super::{Ending, Trial, Upstream};
+use super::{Ending, Trial, World};
 use crate::{Layers, ms};
 
 /// The resolution of tokio's timer.
@@ -123,7 +123,7 @@ impl Sent {
 pub(super) struct Evidence<'a> {
     pub(super) trial: &'a Trial,
     pub(super) layers: &'a Layers,
-    pub(super) upstream: &'a Upstream,
+    pub(super) upstream: &'a World,
     pub(super) budgets: &'a BTreeMap<usize, Budget>,
 }
 

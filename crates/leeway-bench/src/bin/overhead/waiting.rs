@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 #[cfg(not(feature = "allocations"))]
 use tokio::time::Instant;
 use tower::{Layer, Service};
@@ -28,7 +28,7 @@ fn queue_of(calls: usize) {
     let runtime = runtime();
     let _inside = runtime.enter();
     let pause = Reply::status(429).header("retry-after", PAUSE.as_secs());
-    let provider = Provider::silent()
+    let provider = Upstream::silent()
         .without_record()
         .script([pause])
         .respond(|_| Reply::ok());

@@ -1,6 +1,6 @@
 use http::Method;
 use http_body_util::BodyExt;
-use leeway_testkit::{Provider, Reply};
+use leeway_testkit::{Reply, Upstream};
 use tower::ServiceExt;
 
 use super::*;
@@ -8,7 +8,7 @@ use crate::testing::{Client, RequestExt, get, text};
 
 #[tokio::test]
 async fn a_request_that_arrived_over_http2_is_sent() {
-    let server = Provider::silent().serve();
+    let server = Upstream::silent().serve();
     let mut request = get(server.url().as_ref());
     *request.version_mut() = Version::HTTP_2;
     assert_eq!(HttpClient::new().unwrap().send(request).await.status(), 200);
@@ -18,7 +18,7 @@ async fn a_request_that_arrived_over_http2_is_sent() {
 async fn a_reply_with_an_encoding_and_no_body_is_whole() {
     for (method, status) in [(Method::HEAD, 200), (Method::GET, 204), (Method::GET, 304)] {
         let reply = Reply::status(status).body("");
-        let provider = Provider::silent().always(reply.header("content-encoding", "gzip"));
+        let provider = Upstream::silent().always(reply.header("content-encoding", "gzip"));
         let server = provider.serve();
         let mut request = get(server.url().as_ref());
         *request.method_mut() = method;
@@ -33,12 +33,12 @@ async fn a_reply_with_an_encoding_and_no_body_is_whole() {
 async fn a_gzip_reply_of_several_members_is_whole() {
     let mut members = Vec::new();
     for part in ["one, ", "two"] {
-        let packed = Provider::silent().always(Reply::ok().body(part).gzip());
+        let packed = Upstream::silent().always(Reply::ok().body(part).gzip());
         let body = packed.oneshot(get("/")).await.unwrap().into_body();
         members.extend(body.collect().await.unwrap().to_bytes());
     }
     let reply = Reply::ok().header("content-encoding", "gzip").body(members);
-    let server = Provider::silent().always(reply).serve();
+    let server = Upstream::silent().always(reply).serve();
     let response = HttpClient::new().unwrap().send(get(&server.url())).await;
     assert_eq!(text(response).await, "one, two");
     let asked = server.requests().remove(0);
@@ -47,7 +47,7 @@ async fn a_gzip_reply_of_several_members_is_whole() {
 
 #[tokio::test]
 async fn a_range_is_asked_for_uncompressed() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let server = provider.serve();
     let request = get(server.url().as_ref()).header("range", "bytes=5-9");
     HttpClient::new().unwrap().send(request).await;

@@ -3,7 +3,7 @@ mod health;
 mod rewriting;
 mod time;
 
-use leeway_testkit::{Network, Provider as Upstream, Reply};
+use leeway_testkit::{Network, Reply, Upstream};
 use serde_json::json;
 use tokio::time::sleep;
 use tower::Layer;

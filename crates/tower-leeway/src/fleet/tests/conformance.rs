@@ -1,7 +1,7 @@
 //! What must hold whether callers share a layer in one process or share a server.
 
 use http::{Request, Response};
-use leeway_testkit::{Provider, RedisServer, Reply};
+use leeway_testkit::{RedisServer, Reply, Upstream};
 use serde_json::json;
 use tokio::time::sleep;
 use tower::Layer;
@@ -36,13 +36,13 @@ impl Store {
         }
     }
 
-    fn budgeted(&self, limits: BudgetLimits, provider: &Provider) -> [impl Client + use<>; 3] {
+    fn budgeted(&self, limits: BudgetLimits, provider: &Upstream) -> [impl Client + use<>; 3] {
         let price = Price::per_million_tokens(Money::from_cents(100), Money::from_cents(100));
         let make = || BudgetLayer::new().per_run(limits).default_price(price);
         (self.layers(make, BudgetLayer::fleet)).map(|layer| layer.layer(provider.clone()))
     }
 
-    fn cached(&self, provider: &Provider) -> [impl Client + use<>; 3] {
+    fn cached(&self, provider: &Upstream) -> [impl Client + use<>; 3] {
         let make = || {
             DedupeCacheLayer::new()
                 .fleet_name("c")
@@ -131,7 +131,7 @@ async fn is_hit(client: &impl Client, request: Request<Body>) -> bool {
 }
 
 async fn concurrent_calls_send_exactly_the_budget(store: &Store) {
-    let provider = Provider::silent().latency(ms(50));
+    let provider = Upstream::silent().latency(ms(50));
     let clients = store.budgeted(BudgetLimits::new().calls(25), &provider);
     let responses = spread(&clients, 120, || of_run(get(URL))).await;
     assert_eq!((provider.received(), count(&responses, None)), (25, 25));
@@ -144,7 +144,7 @@ async fn tokens_and_money_are_settled_from_usage(store: &Store) {
     let usage = json!({"choices": [], "usage": {"prompt_tokens": 60, "completion_tokens": 40}});
     let limits = BudgetLimits::new();
     for limits in [limits.tokens(1250), limits.money(Money::from_micros(1250))] {
-        let provider = Provider::silent().always(Reply::ok().json(usage.clone()).after(ms(50)));
+        let provider = Upstream::silent().always(Reply::ok().json(usage.clone()).after(ms(50)));
         let clients = store.budgeted(limits, &provider);
         let responses = spread(&clients, 21, || of_run(chat(json!({"max_tokens": 500})))).await;
         // The ninth would start from 800 spent, with room for less than its 500.
@@ -155,7 +155,7 @@ async fn tokens_and_money_are_settled_from_usage(store: &Store) {
 }
 
 async fn a_rejection_is_free_at_once(store: &Store) {
-    let provider = Provider::silent().script([400, 429]);
+    let provider = Upstream::silent().script([400, 429]);
     let clients = store.budgeted(BudgetLimits::new().calls(1), &provider);
     for client in clients.iter().cycle().take(5) {
         client.send(of_run(get(URL))).await;
@@ -164,7 +164,7 @@ async fn a_rejection_is_free_at_once(store: &Store) {
 }
 
 async fn a_last_call_may_exceed_its_guess(store: &Store) {
-    let provider = Provider::silent().latency(ms(50));
+    let provider = Upstream::silent().latency(ms(50));
     let clients = store.budgeted(BudgetLimits::new().tokens(100), &provider);
     spread(&clients, 9, || of_run(chat(json!({})))).await;
     assert_eq!(provider.peak_in_flight(), 1);
@@ -172,7 +172,7 @@ async fn a_last_call_may_exceed_its_guess(store: &Store) {
 
 async fn an_idle_run_is_forgotten(store: &Store) {
     let make = || BudgetLayer::new().per_run_for(BudgetLimits::new().calls(1), secs(2));
-    let clients = (store.layers(make, BudgetLayer::fleet)).map(|it| it.layer(Provider::silent()));
+    let clients = (store.layers(make, BudgetLayer::fleet)).map(|it| it.layer(Upstream::silent()));
     let statuses = async || count(&spread(&clients, 3, || of_run(get(URL))).await, None);
     assert_eq!(statuses().await, 1);
     sleep(secs(5)).await;
@@ -181,7 +181,7 @@ async fn an_idle_run_is_forgotten(store: &Store) {
 
 async fn identical_requests_make_one_call(store: &Store) {
     let reply = Reply::ok().header("x-odd", "é").body(vec![0, b'\n', 255]);
-    let provider = Provider::silent().always(reply.after(ms(100)));
+    let provider = Upstream::silent().always(reply.after(ms(100)));
     let clients = store.cached(&provider);
     for response in spread(&clients, 60, || get(URL)).await {
         assert_eq!(response.headers()["x-odd"], "é");
@@ -194,7 +194,7 @@ async fn identical_requests_make_one_call(store: &Store) {
 }
 
 async fn nothing_is_shared_across_credentials(store: &Store) {
-    let [one, other, _] = store.cached(&Provider::silent());
+    let [one, other, _] = store.cached(&Upstream::silent());
     let with_key = |key| get(URL).header("authorization", key);
     one.send(with_key("a")).await;
     assert!(!is_hit(&other, with_key("b")).await && !is_hit(&other, get(URL)).await);
@@ -202,7 +202,7 @@ async fn nothing_is_shared_across_credentials(store: &Store) {
 }
 
 async fn a_write_is_seen_by_the_next_read(store: &Store) {
-    let [writer, reader, _] = store.cached(&Provider::silent());
+    let [writer, reader, _] = store.cached(&Upstream::silent());
     for _ in 0..5 {
         assert!(!is_hit(&reader, get("http://a.test/q?page=2")).await);
         assert!(is_hit(&reader, get("http://a.test/q?page=2")).await);
@@ -213,7 +213,7 @@ async fn a_write_is_seen_by_the_next_read(store: &Store) {
 async fn an_invalidation_reaches_everyone(store: &Store) {
     let make = || DedupeCacheLayer::new().fleet_name("c").ttl(secs(300));
     let [handle, reader, _] = store.layers(make, DedupeCacheLayer::fleet);
-    let reader = reader.layer(Provider::silent());
+    let reader = reader.layer(Upstream::silent());
     let is_dropped = async || !is_hit(&reader, get(URL)).await;
     assert!(is_dropped().await && !is_dropped().await);
     handle.invalidate(&URL.parse().unwrap());
@@ -224,7 +224,7 @@ async fn an_invalidation_reaches_everyone(store: &Store) {
 }
 
 async fn a_refresh_and_a_greatest_age_are_obeyed(store: &Store) {
-    let [one, two, three] = store.cached(&Provider::silent());
+    let [one, two, three] = store.cached(&Upstream::silent());
     let with = |freshness| get(URL).with(CallOptions::new().freshness(freshness));
     one.send(get(URL)).await;
     assert!(!is_hit(&two, with(Freshness::Refresh)).await);
@@ -243,7 +243,7 @@ async fn what_may_not_be_kept_is_shared_only_in_flight(store: &Store) {
         .into_iter()
         .enumerate()
     {
-        let provider = Provider::silent().script([reply.after(secs(2))]);
+        let provider = Upstream::silent().script([reply.after(secs(2))]);
         let clients = store.cached(&provider);
         let read = || get(&format!("{URL}?page={page}"));
         let responses = spread(&clients, 9, read).await;
@@ -255,7 +255,7 @@ async fn what_may_not_be_kept_is_shared_only_in_flight(store: &Store) {
 }
 
 async fn each_caller_gets_a_stream_of_its_own(store: &Store) {
-    let provider = Provider::silent().always(Reply::events().event(ms(1), "a").after(ms(100)));
+    let provider = Upstream::silent().always(Reply::events().event(ms(1), "a").after(ms(100)));
     for response in spread(&store.cached(&provider), 6, || get(URL)).await {
         assert_eq!(text(response).await, "data: a\n\n");
     }
@@ -263,7 +263,7 @@ async fn each_caller_gets_a_stream_of_its_own(store: &Store) {
 }
 
 async fn followers_outlive_a_cancelled_leader(store: &Store) {
-    let provider = Provider::silent().script([Reply::hang()]);
+    let provider = Upstream::silent().script([Reply::hang()]);
     let [leader, followers @ ..] = store.cached(&provider);
     let leading = leader.spawn(get(URL));
     until("it is sent", async || provider.received() == 1).await;
@@ -278,7 +278,7 @@ async fn followers_outlive_a_cancelled_leader(store: &Store) {
 }
 
 async fn an_urgent_call_does_not_follow_a_batch_call(store: &Store) {
-    let provider = Provider::silent().script([Reply::hang()]);
+    let provider = Upstream::silent().script([Reply::hang()]);
     let [one, other, _] = store.cached(&provider);
     let at = |priority| get(URL).with(CallOptions::new().priority(priority).deadline(secs(30)));
     let batch = one.spawn(at(Priority::BATCH));
@@ -297,12 +297,12 @@ async fn an_opened_breaker_spares_everyone(store: &Store) {
             .iter()
             .any(|health| health.state == BreakerState::Open)
     };
-    let failing = finder.layer(Provider::silent().always(500));
+    let failing = finder.layer(Upstream::silent().always(500));
     while !is_open(&finder) {
         failing.send(get(URL)).await;
     }
     // This one's own calls all succeed, so it can only have been told.
-    let client = other.layer(Provider::silent());
+    let client = other.layer(Upstream::silent());
     let is_spared = async || reason(&client.send(get(URL)).await) == Some(Reason::ProviderDown);
     until("the other is told", is_spared).await;
     assert_eq!(client.send(get("http://b.test/")).await.status(), 200);
@@ -310,13 +310,13 @@ async fn an_opened_breaker_spares_everyone(store: &Store) {
     assert!(!is_spared().await);
 }
 
-fn capped(store: &Store, limit: usize, provider: &Provider) -> [impl Client + use<>; 3] {
+fn capped(store: &Store, limit: usize, provider: &Upstream) -> [impl Client + use<>; 3] {
     let make = || ConcurrencyLimitLayer::per_provider(100).fleet_limit("cap", limit);
     (store.layers(make, ConcurrencyLimitLayer::fleet)).map(|layer| layer.layer(provider.clone()))
 }
 
 async fn the_cap_on_calls_in_flight_holds(store: &Store) {
-    let provider = Provider::silent().latency(ms(200));
+    let provider = Upstream::silent().latency(ms(200));
     let responses = spread(&capped(store, 4, &provider), 24, || get(URL)).await;
     assert_eq!(
         (count(&responses, None), provider.peak_in_flight()),
@@ -326,7 +326,7 @@ async fn the_cap_on_calls_in_flight_holds(store: &Store) {
 
 async fn a_long_stream_keeps_its_slot(store: &Store) {
     let stream = Reply::events().event(ms(1), "a").then_stall();
-    let [one, other, _] = capped(store, 1, &Provider::silent().script([stream]));
+    let [one, other, _] = capped(store, 1, &Upstream::silent().script([stream]));
     let stream = one.send(get(URL)).await;
     let brief = CallOptions::new().max_wait(super::LEASE + secs(1));
     let refused = other.send(get(URL).with(brief)).await;

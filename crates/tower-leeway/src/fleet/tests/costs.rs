@@ -1,6 +1,6 @@
 //! The round trips that the manual states for each layer.
 
-use leeway_testkit::{Provider, RedisServer};
+use leeway_testkit::{RedisServer, Upstream};
 use tokio::time::Instant;
 use tower::Layer;
 
@@ -44,10 +44,10 @@ async fn each_layer_makes_the_stated_round_trips() {
     let page = |number| get(&format!("http://a.test/?key=1&page={number}"));
 
     let breakers = ProviderFailoverLayer::per_origin().fleet(fleet.clone());
-    assert_cost(0, &fleet, &breakers.layer(Provider::silent()), page).await;
+    assert_cost(0, &fleet, &breakers.layer(Upstream::silent()), page).await;
 
     let budget = BudgetLayer::new().per_run(BudgetLimits::new().calls(1000));
-    let budget = budget.fleet(fleet.clone()).layer(Provider::silent());
+    let budget = budget.fleet(fleet.clone()).layer(Upstream::silent());
     assert_cost(0, &fleet, &budget, page).await;
     assert_cost(2, &fleet, &budget, |number| {
         page(number).header("x-run-id", "run")
@@ -58,13 +58,13 @@ async fn each_layer_makes_the_stated_round_trips() {
     assert_cost(
         2,
         &fleet,
-        &cap.fleet(fleet.clone()).layer(Provider::silent()),
+        &cap.fleet(fleet.clone()).layer(Upstream::silent()),
         page,
     )
     .await;
 
     let cache = || DedupeCacheLayer::new().ttl(secs(600)).fleet(fleet.clone());
-    let [one, other] = [cache(), cache()].map(|cache| cache.layer(Provider::silent()));
+    let [one, other] = [cache(), cache()].map(|cache| cache.layer(Upstream::silent()));
     assert_cost(3, &fleet, &one, page).await;
     assert_cost(2, &fleet, &other, page).await;
     assert_cost(1, &fleet, &other, page).await;

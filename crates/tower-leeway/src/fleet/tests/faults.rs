@@ -1,6 +1,6 @@
 //! What the layers do when the server fails, forgets, or holds nonsense.
 
-use leeway_testkit::{Provider, RedisServer, Reply};
+use leeway_testkit::{RedisServer, Reply, Upstream};
 use serde_json::json;
 use tower::Layer;
 
@@ -45,7 +45,7 @@ fn key_of(redis: &RedisServer, kind: &str) -> Option<String> {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_budget_that_cannot_be_checked_refuses_with_advice() {
-    let (mut redis, provider) = (RedisServer::start(), Provider::silent());
+    let (mut redis, provider) = (RedisServer::start(), Upstream::silent());
     let client = budget(5, &member(&redis)).layer(provider.clone());
     redis.kill();
     let refused = client.send(of_run()).await;
@@ -62,7 +62,7 @@ async fn a_budget_that_cannot_be_checked_refuses_with_advice() {
 async fn unchecked_calls_are_charged_on_rejoining() {
     let mut redis = RedisServer::start();
     let fleet = member(&redis);
-    let client = (budget(5, &fleet).allow_unchecked(true)).layer(Provider::silent());
+    let client = (budget(5, &fleet).allow_unchecked(true)).layer(Upstream::silent());
     redis.kill();
     for _ in 0..3 {
         assert_eq!(client.send(of_run()).await.status(), 200);
@@ -70,7 +70,7 @@ async fn unchecked_calls_are_charged_on_rejoining() {
     redis.restart();
     until_state(&fleet, FleetState::Up).await;
     fleet.flush().await;
-    let other = budget(5, &member(&redis)).layer(Provider::silent());
+    let other = budget(5, &member(&redis)).layer(Upstream::silent());
     assert_eq!(use_up(&other).await, 2);
 }
 
@@ -79,7 +79,7 @@ async fn unchecked_calls_are_charged_on_rejoining() {
 async fn a_reservation_that_timed_out_and_then_ran_costs_nothing() {
     let redis = RedisServer::start();
     let fleet = builder(&redis).timeout(secs(1)).build().unwrap();
-    let client = budget(3, &fleet).layer(Provider::silent());
+    let client = budget(3, &fleet).layer(Upstream::silent());
     until("one is served", async || {
         client.send(of_run()).await.status() == 200
     })
@@ -103,7 +103,7 @@ async fn a_server_that_forgets_a_run_does_not_renew_its_budget() {
         RedisServer::restart,
     ];
     for lose in losses {
-        let (mut redis, provider) = (RedisServer::start(), Provider::silent());
+        let (mut redis, provider) = (RedisServer::start(), Upstream::silent());
         let [one, other] = [(); 2].map(|()| budget(10, &member(&redis)).layer(provider.clone()));
         one.send(of_run()).await;
         redis.command(&["SAVE"]);
@@ -120,12 +120,12 @@ async fn a_server_that_forgets_a_run_does_not_renew_its_budget() {
 async fn an_idle_process_reminds_an_emptied_server() {
     let redis = RedisServer::start();
     let fleet = member(&redis);
-    let idle = budget(10, &fleet).layer(Provider::silent());
+    let idle = budget(10, &fleet).layer(Upstream::silent());
     idle.send_all((0..7).map(|_| of_run())).await;
     fleet.flush().await;
     redis.command(&["FLUSHALL"]);
     until("it is back", async || key_of(&redis, ":budget").is_some()).await;
-    let newcomer = budget(10, &member(&redis)).layer(Provider::silent());
+    let newcomer = budget(10, &member(&redis)).layer(Upstream::silent());
     assert_eq!(use_up(&newcomer).await, 3);
 }
 
@@ -142,8 +142,8 @@ async fn a_hold_that_lapsed_is_charged_in_full_and_corrected_if_its_call_ends() 
     let prompt = || chat(json!({"max_tokens": 500})).header("x-run-id", "run");
     let slow = layer()
         .fleet(member(&redis))
-        .layer(Provider::silent().always(late));
-    let other = layer().fleet(member(&redis)).layer(Provider::silent());
+        .layer(Upstream::silent().always(late));
+    let other = layer().fleet(member(&redis)).layer(Upstream::silent());
 
     let stream = slow.send(prompt()).await;
     let holds = key_of(&redis, ":holds").unwrap();
@@ -174,7 +174,7 @@ async fn the_cache_carries_on_alone_and_reports_its_writes_afterwards() {
     };
     let [writer, reader] = fleets
         .clone()
-        .map(|it| cached(it).layer(Provider::silent()));
+        .map(|it| cached(it).layer(Upstream::silent()));
     let source = async || report(&reader.send(get(URL)).await).source();
     assert_eq!(source().await, Source::Upstream);
     redis.command(&["SAVE"]);
@@ -197,7 +197,7 @@ async fn a_corrupt_or_foreign_value_is_a_miss() {
         let stack = LeewayLayer::new(Profile::Search)
             .budget(BudgetLayer::new().per_run(BudgetLimits::new().calls(100)))
             .concurrency(ConcurrencyLimitLayer::new(9).fleet_limit("cap", 9));
-        stack.fleet(member(&redis)).layer(Provider::silent())
+        stack.fleet(member(&redis)).layer(Upstream::silent())
     };
     client().send(of_run()).await;
     let reply = key_of(&redis, ":reply").unwrap();
@@ -238,7 +238,7 @@ async fn a_process_keeps_no_more_on_the_server_than_its_own_cache_holds() {
     let layer = DedupeCacheLayer::with_capacity(100_000)
         .fleet_name("c")
         .ttl(secs(300));
-    let provider = Provider::silent().always(Reply::ok().body(vec![b'x'; 10_000]));
+    let provider = Upstream::silent().always(Reply::ok().body(vec![b'x'; 10_000]));
     let client = layer.fleet(member(&redis)).layer(provider);
     client
         .send_all((0..30).map(|page| get(&format!("{URL}?page={page}"))))
@@ -263,7 +263,7 @@ async fn a_frozen_server_does_not_use_up_a_short_deadline() {
         .fleet(fleet);
     assert_eq!(
         layer
-            .layer(Provider::silent())
+            .layer(Upstream::silent())
             .send(get(URL))
             .await
             .status(),

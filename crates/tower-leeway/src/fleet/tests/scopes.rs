@@ -1,6 +1,6 @@
 //! Stacks that share a server, and must not share everything.
 
-use leeway_testkit::{Provider, RedisServer};
+use leeway_testkit::{RedisServer, Upstream};
 use tower::Layer;
 
 use super::member;
@@ -20,7 +20,7 @@ async fn replies_are_shared_only_by_stacks_with_the_same_providers_and_keys() {
         let providers = [crate::Provider::new("engine", base).bearer(key)];
         let stack = LeewayLayer::new(Profile::Search)
             .failover(ProviderFailoverLayer::new(providers).unwrap());
-        let client = stack.fleet(member(&redis)).layer(Provider::silent());
+        let client = stack.fleet(member(&redis)).layer(Upstream::silent());
         assert_eq!(report(&client.send(get("/q")).await).source(), source);
     }
 }
@@ -34,7 +34,7 @@ async fn a_reply_stays_in_its_process_if_its_account_or_place_is_unknown() {
         ("http://a.test/q", 2),
         ("/q?key=1", 2),
     ] {
-        let provider = Provider::silent();
+        let provider = Upstream::silent();
         for _ in 0..2 {
             let stack = LeewayLayer::new(Profile::Search).fleet(member(&redis));
             stack.layer(provider.clone()).send(get(uri)).await;
@@ -55,7 +55,7 @@ async fn runs_are_shared_by_layers_of_one_name_or_else_of_equal_limits() {
         (calls(2).fleet_name("chat"), 200),
         (calls(1).fleet_name("chat"), 429),
     ] {
-        let client = layer.fleet(member(&redis)).layer(Provider::silent());
+        let client = layer.fleet(member(&redis)).layer(Upstream::silent());
         let response = client.send(get("/").header("x-run-id", "run")).await;
         assert_eq!(response.status(), status);
     }

@@ -7,7 +7,7 @@ use crate::rate::Ceiling;
 
 #[tokio::test(start_paused = true)]
 async fn requests_keep_to_the_rate_after_the_burst() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let layer = RateHeaderLayer::new().request_ceiling(Ceiling::per_second(2).burst(3));
     Client::with(layer, &provider).work(6, 1).await;
     assert_eq!(
@@ -18,7 +18,7 @@ async fn requests_keep_to_the_rate_after_the_burst() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lower_real_limit_is_still_learned() {
-    let provider = Provider::openai().quota(Quota::per_second(10));
+    let provider = Upstream::openai().quota(Quota::per_second(10));
     let layer = RateHeaderLayer::new().request_ceiling(Ceiling::per_second(100));
     Client::with(layer, &provider).work(10, 11).await;
     assert_seconds(provider.elapsed(), 10.0..=10.2);
@@ -27,7 +27,7 @@ async fn a_lower_real_limit_is_still_learned() {
 
 #[tokio::test(start_paused = true)]
 async fn tokens_are_reserved_in_full_and_settled_from_the_usage() {
-    let provider = Provider::silent().latency(SECOND);
+    let provider = Upstream::silent().latency(SECOND);
     let layer = RateHeaderLayer::new().token_ceiling(Ceiling::per_minute(6000));
     let client = Client::with(layer, &provider);
     // Each reserves over half of the ceiling, and uses about a hundred tokens.
@@ -37,7 +37,7 @@ async fn tokens_are_reserved_in_full_and_settled_from_the_usage() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_above_the_token_ceiling_goes_and_leaves_a_debt() {
-    let provider = Provider::silent();
+    let provider = Upstream::silent();
     let layer = RateHeaderLayer::new().token_ceiling(Ceiling::per_second(100));
     let client = Client::with(layer, &provider);
     assert_eq!(client.send(chat("m", "k", 1000, 20)).await.status(), 200);

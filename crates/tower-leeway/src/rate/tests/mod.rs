@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use http::{Request, Response};
-use leeway_testkit::Provider;
+use leeway_testkit::Upstream;
 use serde_json::json;
 use tower::{Layer, ServiceExt};
 
@@ -23,16 +23,16 @@ const SECOND: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 struct Client {
-    service: crate::retry::ClassifiedRetry<super::RateHeader<Provider>>,
+    service: crate::retry::ClassifiedRetry<super::RateHeader<Upstream>>,
     handle: RateHandle,
 }
 
 impl Client {
-    fn new(provider: &Provider) -> Self {
+    fn new(provider: &Upstream) -> Self {
         Self::with(RateHeaderLayer::new(), provider)
     }
 
-    fn with(layer: RateHeaderLayer, provider: &Provider) -> Self {
+    fn with(layer: RateHeaderLayer, provider: &Upstream) -> Self {
         Self {
             service: ClassifiedRetryLayer::new().layer(layer.layer(provider.clone())),
             handle: layer.handle(),

@@ -12,7 +12,7 @@ async fn parallel_searches_fit_one_a_second_and_ignore_the_monthly_reset() {
         Quota::window(1, SECOND),
         Quota::window(2000, SECOND * 30 * 86_400),
     ];
-    let provider = Provider::new(Dialect::Brave)
+    let provider = Upstream::new(Dialect::Brave)
         .quotas(quotas)
         .network_delay(MILLI * 20);
     Client::new(&provider).work(5, 1).await;
@@ -23,7 +23,7 @@ async fn parallel_searches_fit_one_a_second_and_ignore_the_monthly_reset() {
 #[tokio::test(start_paused = true)]
 async fn the_pace_halves_when_another_program_takes_half() {
     let quota = Quota::per_second(20).rival_from(SECOND * 4, 0.5);
-    let provider = Provider::openai().quota(quota).latency(MILLI * 100);
+    let provider = Upstream::openai().quota(quota).latency(MILLI * 100);
     Client::new(&provider).work(20, 10).await;
     let early = provider
         .times()
@@ -43,7 +43,7 @@ async fn placeholder_and_partial_headers_neither_block_for_good_nor_spin() {
         .header("x-ratelimit-reset-requests", 0);
     let empty = Reply::ok().header("x-ratelimit-remaining-requests", 0);
     let script = [vec![placeholders; 10], vec![empty, Reply::status(429)]].concat();
-    let provider = Provider::silent().script(script);
+    let provider = Upstream::silent().script(script);
     Client::new(&provider).work(1, 20).await;
     let times = provider.times();
     assert_eq!(times[10], Duration::ZERO);
@@ -53,7 +53,7 @@ async fn placeholder_and_partial_headers_neither_block_for_good_nor_spin() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_larger_than_the_bucket_is_tried_once_and_holds_nobody_up() {
-    let provider = Provider::openai().quota(Quota::per_minute(10_000).of(Unit::Tokens));
+    let provider = Upstream::openai().quota(Quota::per_minute(10_000).of(Unit::Tokens));
     let client = Client::new(&provider);
     let send = async |tokens| {
         let status = client.send(chat("m", "k", tokens, 20)).await.status();
@@ -68,7 +68,7 @@ async fn a_call_larger_than_the_bucket_is_tried_once_and_holds_nobody_up() {
 
 #[tokio::test(start_paused = true)]
 async fn batch_calls_stop_at_the_floor_and_an_urgent_call_passes_them() {
-    let provider = Provider::new(Dialect::GitHub).quota(Quota::window(100, SECOND * 60));
+    let provider = Upstream::new(Dialect::GitHub).quota(Quota::window(100, SECOND * 60));
     let provider = provider.latency(SECOND);
     let client = Client::with(RateHeaderLayer::new().floor(20), &provider);
     let with =
@@ -93,7 +93,7 @@ async fn batch_calls_stop_at_the_floor_and_an_urgent_call_passes_them() {
 
 #[tokio::test(start_paused = true)]
 async fn five_calls_go_at_first_and_no_limit_then_costs_little() {
-    let provider = Provider::silent().latency(MILLI * 200);
+    let provider = Upstream::silent().latency(MILLI * 200);
     Client::new(&provider).work(100, 100).await;
     assert_eq!(
         provider
@@ -109,7 +109,7 @@ async fn five_calls_go_at_first_and_no_limit_then_costs_little() {
 #[tokio::test(start_paused = true)]
 async fn a_limit_behind_the_reported_one_is_measured() {
     let quotas = [Quota::per_minute(100_000), Quota::per_second(30).hidden()];
-    let provider = Provider::openai().quotas(quotas).latency(MILLI * 300);
+    let provider = Upstream::openai().quotas(quotas).latency(MILLI * 300);
     let client = Client::new(&provider);
     client.work(60, 50).await;
     assert_seconds(provider.elapsed(), 99.0..=103.0);
@@ -121,7 +121,7 @@ async fn a_limit_behind_the_reported_one_is_measured() {
 #[tokio::test(start_paused = true)]
 async fn an_unreported_limit_that_rises_is_found() {
     let quota = Quota::per_second(20).limit_from(SECOND * 60, 60);
-    let provider = Provider::silent().quota(quota).latency(MILLI * 100);
+    let provider = Upstream::silent().quota(quota).latency(MILLI * 100);
     Client::new(&provider).work(50, 200).await;
     let last_minute = provider.elapsed() - SECOND * 60;
     let late = provider
@@ -138,7 +138,7 @@ async fn it_learns_whether_max_tokens_is_charged() {
         let quota = Quota::per_minute(600_000)
             .of(Unit::Tokens)
             .starting_at(20_000);
-        let provider = Provider::openai()
+        let provider = Upstream::openai()
             .quota(quota)
             .charge(charge)
             .latency(SECOND * 2);
@@ -162,7 +162,7 @@ async fn a_call_estimated_above_the_limit_is_sent_although_others_keep_the_bucke
     let quota = Quota::per_minute(60_000)
         .of(Unit::Tokens)
         .starting_at(5_000);
-    let provider = Provider::openai()
+    let provider = Upstream::openai()
         .quota(quota)
         .latency(SECOND)
         .tokens(|request| {
@@ -184,7 +184,7 @@ async fn a_call_estimated_above_the_limit_is_sent_although_others_keep_the_bucke
 
 #[tokio::test(start_paused = true)]
 async fn a_counter_with_no_reset_is_spent_to_the_last_call_of_each_window() {
-    let provider = Provider::new(Dialect::Serply).quota(Quota::window(40, SECOND * 3));
+    let provider = Upstream::new(Dialect::Serply).quota(Quota::window(40, SECOND * 3));
     let provider = provider.latency(MILLI * 150).network_delay(MILLI * 10);
     Client::new(&provider).work(20, 20).await;
     assert_seconds(provider.elapsed(), 27.0..=28.5);
@@ -193,7 +193,7 @@ async fn a_counter_with_no_reset_is_spent_to_the_last_call_of_each_window() {
 
 #[tokio::test(start_paused = true)]
 async fn an_unreported_window_is_measured_and_then_filled_at_once() {
-    let provider = Provider::silent().quota(Quota::window(200, SECOND * 10));
+    let provider = Upstream::silent().quota(Quota::window(200, SECOND * 10));
     let provider = provider.latency(MILLI * 100).network_delay(MILLI * 5);
     Client::new(&provider).work(50, 78).await;
     assert_seconds(provider.elapsed(), 190.0..=196.0);
@@ -206,7 +206,7 @@ async fn an_exact_wait_that_a_rival_makes_too_short_does_not_repeat_for_ever() {
         .hidden()
         .rival(0.5)
         .counting_rejections();
-    let provider = Provider::openai().quota(hidden).latency(MILLI * 100);
+    let provider = Upstream::openai().quota(hidden).latency(MILLI * 100);
     Client::new(&provider).work(10, 10).await;
     assert!(
         provider.rejected() < provider.accepted(),

@@ -7,7 +7,7 @@ use crate::Profile;
 
 #[tokio::test(start_paused = true)]
 async fn one_models_limit_holds_back_only_that_model_on_that_key() {
-    let provider = Provider::openai()
+    let provider = Upstream::openai()
         .quota(Quota::per_minute(1))
         .per_model()
         .per_credential();
@@ -26,7 +26,7 @@ async fn one_models_limit_holds_back_only_that_model_on_that_key() {
 
 #[tokio::test(start_paused = true)]
 async fn a_spent_resource_does_not_block_the_others() {
-    let provider = Provider::silent().respond(|request| {
+    let provider = Upstream::silent().respond(|request| {
         let (resource, left) = match request.uri.path() {
             "/api/search/code" => ("code_search", 9),
             path if path.starts_with("/api/search") => ("search", 0),
@@ -58,7 +58,7 @@ async fn a_spent_resource_does_not_block_the_others() {
 
 #[tokio::test(start_paused = true)]
 async fn the_handle_shows_each_quota_and_no_credential() {
-    let provider = Provider::openai().quota(Quota::per_minute(100).starting_at(12));
+    let provider = Upstream::openai().quota(Quota::per_minute(100).starting_at(12));
     let client = Client::with(RateHeaderLayer::new().profile(Profile::Llm), &provider);
     let mut near_end = Vec::new();
     for _ in 0..3 {
@@ -80,7 +80,7 @@ async fn the_handle_shows_each_quota_and_no_credential() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cancelled_call_stays_charged_and_leaves_nothing_in_flight() {
-    let provider = Provider::openai().quota(Quota::bucket(100, SECOND * 86_400));
+    let provider = Upstream::openai().quota(Quota::bucket(100, SECOND * 86_400));
     let client = Client::new(&provider);
     client.call().await;
     provider.enqueue(Reply::hang());
@@ -92,7 +92,7 @@ async fn a_cancelled_call_stays_charged_and_leaves_nothing_in_flight() {
 #[tokio::test(start_paused = true)]
 async fn a_reply_from_before_the_provider_was_forgotten_is_ignored() {
     let rejection = Reply::status(429).header("retry-after", 1000).after(SECOND);
-    let provider = Provider::silent().script([rejection]);
+    let provider = Upstream::silent().script([rejection]);
     let client = Client::new(&provider);
     let forget = async {
         tokio::time::sleep(MILLI).await;

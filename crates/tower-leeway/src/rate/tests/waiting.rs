@@ -13,7 +13,7 @@ fn retry_after(seconds: u32) -> Reply {
 
 #[tokio::test(start_paused = true)]
 async fn a_huge_wait_refuses_at_once_and_ends_when_the_provider_is_forgotten() {
-    let provider = Provider::silent().script([retry_after(1_209_600)]);
+    let provider = Upstream::silent().script([retry_after(1_209_600)]);
     let client = Client::new(&provider);
     let response = client
         .call_with(CallOptions::new().deadline(SECOND * 30))
@@ -31,7 +31,7 @@ async fn a_huge_wait_refuses_at_once_and_ends_when_the_provider_is_forgotten() {
 
 #[tokio::test(start_paused = true)]
 async fn a_long_block_is_tried_by_one_new_call_every_five_minutes() {
-    let provider = Provider::silent().script([retry_after(86_400), retry_after(86_000)]);
+    let provider = Upstream::silent().script([retry_after(86_400), retry_after(86_000)]);
     let client = Client::new(&provider);
     while client.call().await.status() != 200 {
         sleep(SECOND * 10).await;
@@ -46,7 +46,7 @@ async fn a_wait_stated_only_in_the_body_is_kept() {
         json!({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "39.5s"});
     let error =
         json!({"error": {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": [detail]}});
-    let provider = Provider::silent().script([Reply::status(429).json(error)]);
+    let provider = Upstream::silent().script([Reply::status(429).json(error)]);
     let options = CallOptions::new().max_attempts(3).deadline(SECOND * 60);
     assert_eq!(
         Client::new(&provider).call_with(options).await.status(),
@@ -56,7 +56,7 @@ async fn a_wait_stated_only_in_the_body_is_kept() {
     assert_seconds(provider.times()[1], 39.5..=39.6);
 }
 
-async fn time_of_retry_after_epoch_reset(provider: Provider, reset_in: i64) -> Duration {
+async fn time_of_retry_after_epoch_reset(provider: Upstream, reset_in: i64) -> Duration {
     let now = provider
         .wall_time()
         .duration_since(UNIX_EPOCH)
@@ -74,12 +74,12 @@ async fn time_of_retry_after_epoch_reset(provider: Provider, reset_in: i64) -> D
 
 #[tokio::test(start_paused = true)]
 async fn an_epoch_reset_is_read_on_the_providers_clock() {
-    let behind = Provider::silent().clock_behind(SECOND * 90);
+    let behind = Upstream::silent().clock_behind(SECOND * 90);
     assert_seconds(
         time_of_retry_after_epoch_reset(behind, 10).await,
         10.0..=11.0,
     );
-    let ahead = Provider::silent().clock_ahead(SECOND * 90);
+    let ahead = Upstream::silent().clock_ahead(SECOND * 90);
     assert_seconds(
         time_of_retry_after_epoch_reset(ahead, 10).await,
         10.0..=11.0,
@@ -89,7 +89,7 @@ async fn an_epoch_reset_is_read_on_the_providers_clock() {
 #[tokio::test(start_paused = true)]
 async fn a_reset_in_the_past_means_a_short_backoff() {
     assert_seconds(
-        time_of_retry_after_epoch_reset(Provider::silent(), -30).await,
+        time_of_retry_after_epoch_reset(Upstream::silent(), -30).await,
         0.1..=2.0,
     );
 }
@@ -97,7 +97,7 @@ async fn a_reset_in_the_past_means_a_short_backoff() {
 #[tokio::test(start_paused = true)]
 async fn callers_leave_a_pause_spread_out_and_never_early() {
     let limiter = parking_lot::Mutex::new(leeway_testkit::Limiter::new([Quota::window(5, SECOND)]));
-    let provider = Provider::silent()
+    let provider = Upstream::silent()
         .latency(MILLI * 50)
         .fault(move |request| {
             let admission = limiter.lock().admit(request.at, Default::default());
@@ -127,7 +127,7 @@ async fn a_late_success_neither_lifts_a_pause_nor_raises_the_quota() {
             .header("x-ratelimit-reset", 5)
     };
     let late = stamped(Reply::ok(), 9).after(SECOND);
-    let provider = Provider::silent().script([late, stamped(retry_after(5), 0)]);
+    let provider = Upstream::silent().script([late, stamped(retry_after(5), 0)]);
     let client = Client::new(&provider);
     let first_then_third = async {
         client.call().await;
@@ -144,7 +144,7 @@ async fn a_late_success_neither_lifts_a_pause_nor_raises_the_quota() {
 
 #[tokio::test(start_paused = true)]
 async fn spent_credit_fails_at_once_and_is_probed_rarely() {
-    let provider = Provider::openai().always(Dialect::OpenAi.out_of_credit());
+    let provider = Upstream::openai().always(Dialect::OpenAi.out_of_credit());
     let client = Client::new(&provider);
     for _ in 0..10 {
         assert_eq!(advice(&client.call().await).0, Reason::CreditSpent);
@@ -164,7 +164,7 @@ async fn spent_credit_fails_at_once_and_is_probed_rarely() {
 async fn a_rejection_that_mentions_tokens_and_a_limit_is_waited_out() {
     let message = "Requests have exceeded the token rate limit of your current pricing tier.";
     let rejection = retry_after(2).json(json!({"error": {"code": "429", "message": message}}));
-    let provider = Provider::silent().script([rejection]);
+    let provider = Upstream::silent().script([rejection]);
     assert_eq!(
         Client::new(&provider)
             .send(chat("m", "k", 10, 10))
@@ -177,7 +177,7 @@ async fn a_rejection_that_mentions_tokens_and_a_limit_is_waited_out() {
 
 #[tokio::test(start_paused = true)]
 async fn a_standing_rejection_is_probed_at_growing_capped_intervals() {
-    let provider = Provider::silent().always(429);
+    let provider = Upstream::silent().always(429);
     let client = Client::new(&provider);
     let call = |number| {
         let client = &client;
@@ -202,13 +202,13 @@ async fn a_standing_rejection_is_probed_at_growing_capped_intervals() {
 
 #[tokio::test(start_paused = true)]
 async fn a_lone_call_spreads_its_sends_over_the_time_that_it_has() {
-    let provider = Provider::silent().outage(Duration::ZERO..SECOND * 50, 429);
+    let provider = Upstream::silent().outage(Duration::ZERO..SECOND * 50, 429);
     assert_eq!(Client::new(&provider).call().await.status(), 200);
 }
 
 #[tokio::test(start_paused = true)]
 async fn stray_rejections_under_light_traffic_do_not_slow_a_later_burst() {
-    let provider = Provider::silent().latency(MILLI * 100);
+    let provider = Upstream::silent().latency(MILLI * 100);
     let client = Client::new(&provider);
     for number in 0..12 {
         if number % 5 == 0 {

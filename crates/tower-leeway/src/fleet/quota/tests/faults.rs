@@ -1,6 +1,6 @@
 //! A ledger that fails, or holds what no process wrote.
 
-use leeway_testkit::{Provider, Quota, RedisServer, Reply};
+use leeway_testkit::{Quota, RedisServer, Reply, Upstream};
 use tokio::time::sleep;
 use tower::Layer;
 
@@ -19,7 +19,7 @@ use crate::{RateHeaderLayer, quota};
 #[tokio::test(start_paused = true)]
 async fn pacing_carries_on_alone_and_rejoins() {
     let ledger = MemoryLedger::new(ms(2));
-    let provider = Provider::openai().quota(Quota::per_minute(1200).starting_at(5));
+    let provider = Upstream::openai().quota(Quota::per_minute(1200).starting_at(5));
     let processes = Store::Memory(ledger.clone()).processes(3, &provider);
     let outage = async {
         sleep(secs(5)).await;
@@ -57,7 +57,7 @@ async fn a_pause_that_was_learned_alone_is_told_on_rejoining() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rejection_that_comes_while_rejoining_is_told() {
-    let (ledger, provider) = (MemoryLedger::new(ms(20)), Provider::silent());
+    let (ledger, provider) = (MemoryLedger::new(ms(20)), Upstream::silent());
     let processes = Store::Memory(ledger.clone()).processes(2, &provider);
     ledger.set_down(true);
     call(&processes[0]).await;
@@ -73,7 +73,7 @@ async fn a_rejection_that_comes_while_rejoining_is_told() {
 #[cfg(feature = "ceilings")]
 #[tokio::test(start_paused = true)]
 async fn alone_each_process_keeps_to_its_part_of_a_ceiling() {
-    let (ledger, provider) = (MemoryLedger::new(ms(2)), Provider::silent());
+    let (ledger, provider) = (MemoryLedger::new(ms(2)), Upstream::silent());
     let process = |_| {
         let rate = RateHeaderLayer::new().request_ceiling(crate::rate::Ceiling::per_second(20));
         Store::Memory(ledger.clone())
@@ -151,7 +151,7 @@ async fn no_entry_makes_a_process_panic() {
 }
 
 /// One process finds a pause, and then another, which has been running, must keep to it.
-async fn assert_pauses_are_shared(processes: &[Process], provider: &Provider) {
+async fn assert_pauses_are_shared(processes: &[Process], provider: &Upstream) {
     provider.enqueue(Reply::status(429).header("retry-after", 3000));
     assert_eq!(call(&processes[0]).await.status(), 429);
     let is_held = async || call(&processes[1]).await.status() == 429;
@@ -162,7 +162,7 @@ async fn assert_pauses_are_shared(processes: &[Process], provider: &Provider) {
 #[ignore = "needs redis-server"]
 async fn no_call_is_lost_while_redis_is_killed_frozen_emptied_and_restarted() {
     let mut redis = RedisServer::start();
-    let provider = Provider::openai().quota(Quota::per_minute(60_000));
+    let provider = Upstream::openai().quota(Quota::per_minute(60_000));
     let fleets = [(); 2].map(|()| builder(&redis).timeout(secs(1)).build().unwrap());
     let processes = fleets.clone().map(|fleet| {
         let stack = crate::LeewayLayer::default().fleet(fleet);
@@ -207,7 +207,7 @@ async fn corrupt_and_foreign_values_are_misses() {
     let Store::Redis(redis) = &store else {
         unreachable!()
     };
-    let provider = Provider::openai();
+    let provider = Upstream::openai();
     call(&store.process(&provider)).await;
     let head = redis
         .keys()
@@ -241,7 +241,7 @@ async fn processes_on_different_nodes_of_a_cluster_share_a_quota() {
         .into_iter()
         .map(Store::Redis)
         .collect();
-    let provider = Provider::openai();
+    let provider = Upstream::openai();
     let processes: Vec<_> = stores
         .iter()
         .map(|store| store.process(&provider))

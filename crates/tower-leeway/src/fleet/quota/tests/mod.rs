@@ -6,7 +6,7 @@ mod pacing;
 mod sharing;
 
 use http::Response;
-use leeway_testkit::{Provider, RedisServer};
+use leeway_testkit::{RedisServer, Upstream};
 use tower::Layer;
 
 use super::{Ledger, MemoryLedger};
@@ -16,7 +16,7 @@ use crate::{Body, Leeway, LeewayLayer, Profile, RateHeaderLayer};
 
 const URL: &str = "http://a.test/";
 
-type Process = Leeway<Provider>;
+type Process = Leeway<Upstream>;
 
 enum Store {
     Memory(MemoryLedger),
@@ -54,11 +54,11 @@ impl Store {
         stack
     }
 
-    fn process(&self, provider: &Provider) -> Process {
+    fn process(&self, provider: &Upstream) -> Process {
         self.stack(RateHeaderLayer::new()).layer(provider.clone())
     }
 
-    fn processes(&self, count: usize, provider: &Provider) -> Vec<Process> {
+    fn processes(&self, count: usize, provider: &Upstream) -> Vec<Process> {
         (0..count).map(|_| self.process(provider)).collect()
     }
 }

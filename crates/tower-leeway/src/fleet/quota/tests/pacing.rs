@@ -1,6 +1,6 @@
 //! How well a fleet paces, on the paused clock.
 
-use leeway_testkit::{Dialect, Provider, Quota};
+use leeway_testkit::{Dialect, Quota, Upstream};
 use tokio::time::{Instant, sleep};
 use tower::Layer;
 
@@ -14,9 +14,9 @@ fn counted() -> (Store, MemoryLedger) {
     (Store::Memory(ledger.clone()), ledger)
 }
 
-fn twenty_a_second() -> Provider {
+fn twenty_a_second() -> Upstream {
     let quota = Quota::per_minute(1200).starting_at(5);
-    Provider::openai().quota(quota).latency(ms(100))
+    Upstream::openai().quota(quota).latency(ms(100))
 }
 
 #[tokio::test(start_paused = true)]
@@ -39,7 +39,7 @@ async fn scarce_quota_is_spent_in_turns_without_polling() {
 #[tokio::test(start_paused = true)]
 async fn with_plenty_calls_seldom_ask_and_do_not_wait() {
     let (store, ledger) = counted();
-    let provider = Provider::openai()
+    let provider = Upstream::openai()
         .quota(Quota::per_minute(100_000))
         .latency(ms(100));
     let processes = store.processes(4, &provider);
@@ -57,7 +57,7 @@ async fn with_plenty_calls_seldom_ask_and_do_not_wait() {
 #[tokio::test(start_paused = true)]
 async fn a_rival_outside_the_fleet_is_measured_and_the_fleet_is_not() {
     let quota = Quota::per_minute(2400).starting_at(20).rival(0.5);
-    let provider = Provider::openai().quota(quota).latency(ms(100));
+    let provider = Upstream::openai().quota(quota).latency(ms(100));
     let (store, rate) = (Store::memory(), RateHeaderLayer::new());
     let mut processes = store.processes(4, &provider);
     processes.push(store.stack(rate.clone()).layer(provider.clone()));
@@ -69,7 +69,7 @@ async fn a_rival_outside_the_fleet_is_measured_and_the_fleet_is_not() {
 
 #[tokio::test(start_paused = true)]
 async fn a_late_process_inherits_the_measured_rate() {
-    let provider = Provider::silent()
+    let provider = Upstream::silent()
         .quota(Quota::per_second(20))
         .latency(ms(100));
     let (store, late) = (Store::memory(), RateHeaderLayer::new());
@@ -106,7 +106,7 @@ async fn the_places_of_dead_processes_lapse() {
 
 #[tokio::test(start_paused = true)]
 async fn what_a_dead_process_had_leased_comes_back() {
-    let provider = Provider::new(Dialect::Ietf).quota(Quota::window(2000, secs(40_000)));
+    let provider = Upstream::new(Dialect::Ietf).quota(Quota::window(2000, secs(40_000)));
     let (store, provider) = (Store::memory(), provider.latency(ms(10)));
     work(&[store.process(&provider)], 5, 60).await;
     sleep(secs(10)).await;
@@ -118,7 +118,7 @@ async fn what_a_dead_process_had_leased_comes_back() {
 #[tokio::test(start_paused = true)]
 async fn a_token_ceiling_is_settled_across_the_fleet() {
     use leeway_testkit::Tokens;
-    let provider = Provider::openai().tokens(|_| Tokens::new(50, 50));
+    let provider = Upstream::openai().tokens(|_| Tokens::new(50, 50));
     let (store, start) = (Store::memory(), Instant::now());
     let process = async |_| {
         let rate =

@@ -1,6 +1,6 @@
 //! What one process learns, all know. Nothing here depends on how fast the machine is.
 
-use leeway_testkit::{Dialect, Provider, Quota, Reply};
+use leeway_testkit::{Dialect, Quota, Reply, Upstream};
 use tower::Layer;
 
 use super::{Process, Store, URL, call, on_both_stores};
@@ -21,12 +21,12 @@ on_both_stores!(
 );
 
 /// Too slow to refill during a test.
-fn daily(limit: u64) -> Provider {
-    Provider::new(Dialect::Ietf).quota(Quota::window(limit, secs(40_000)))
+fn daily(limit: u64) -> Upstream {
+    Upstream::new(Dialect::Ietf).quota(Quota::window(limit, secs(40_000)))
 }
 
-pub(super) fn pausing() -> Provider {
-    Provider::silent().script([Reply::status(429).header("retry-after", 3000)])
+pub(super) fn pausing() -> Upstream {
+    Upstream::silent().script([Reply::status(429).header("retry-after", 3000)])
 }
 
 /// How many of `calls`, made at once through each process in turn, are served.
@@ -75,7 +75,7 @@ async fn a_stated_wait_holds_for_every_process(store: Store) {
 }
 
 async fn spent_credit_is_known_to_all_until_one_forgets_it(store: Store) {
-    let provider = Provider::openai().script([Dialect::OpenAi.out_of_credit()]);
+    let provider = Upstream::openai().script([Dialect::OpenAi.out_of_credit()]);
     let stack = store.stack(RateHeaderLayer::new());
     let (one, other) = (stack.layer(provider.clone()), store.process(&provider));
     assert_eq!(reason(&call(&one).await), Some(Reason::CreditSpent));
@@ -111,7 +111,7 @@ async fn batch_calls_leave_the_floor_to_other_processes(store: Store) {
 }
 
 async fn a_route_is_known_to_a_process_that_never_took_it(store: Store) {
-    let provider = Provider::new(Dialect::GitHub).quota(Quota::window(3, secs(40_000)));
+    let provider = Upstream::new(Dialect::GitHub).quota(Quota::window(3, secs(40_000)));
     let one = [store.process(&provider)];
     assert_eq!(served(&one, 1, Priority::NORMAL).await, 1);
     assert_room(&store, &one, 2, Priority::NORMAL).await;
@@ -130,7 +130,7 @@ async fn another_credential_is_another_quota(store: Store) {
 async fn ceilings_hold_across_the_fleet(store: Store) {
     #[cfg(feature = "ceilings")]
     {
-        let provider = Provider::openai();
+        let provider = Upstream::openai();
         let ceiling = crate::rate::Ceiling::new(12, secs(86_400));
         let process = |_| {
             let rate = RateHeaderLayer::new().request_ceiling(ceiling);

@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::Provider;
+use super::Upstream;
 use crate::{Charge, Quota, Received, Reply, Tokens};
 
 /// Limits.
-impl Provider {
+impl Upstream {
     /// Adds a quota. A request needs room in all of them.
     pub fn quota(self, quota: Quota) -> Self {
         self.quotas([quota])
@@ -51,7 +51,7 @@ impl Provider {
 }
 
 /// Replies and faults. A scripted reply or a fault spends no quota and reports none.
-impl Provider {
+impl Upstream {
     /// Answers the next requests with `replies`, one each, and then carries on as normal.
     pub fn script(self, replies: impl IntoIterator<Item = impl Into<Reply>>) -> Self {
         replies.into_iter().for_each(|reply| self.enqueue(reply));
@@ -95,7 +95,7 @@ impl Provider {
 
 /// Time. A request crosses the network, is judged, waits out the latency and crosses back, so its
 /// quota headers are stale by the time that they arrive.
-impl Provider {
+impl Upstream {
     /// Sets the time from admitting a request to sending the headers of a success.
     pub fn latency(self, latency: Duration) -> Self {
         self.latency_with(move |_| latency)

@@ -11,11 +11,11 @@ use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use tower::{BoxError, Service};
 
-use super::Provider;
+use super::Upstream;
 use crate::Body;
 use crate::reply::Action;
 
-/// The future of a [`Provider`] or a [`Network`](crate::Network).
+/// The future of an [`Upstream`] or a [`Network`](crate::Network).
 pub struct ResponseFuture(Pin<Box<dyn Future<Output = io::Result<Response<Body>>> + Send>>);
 
 impl ResponseFuture {
@@ -40,7 +40,7 @@ impl fmt::Debug for ResponseFuture {
     }
 }
 
-impl<B> Service<Request<B>> for Provider
+impl<B> Service<Request<B>> for Upstream
 where
     B: http_body::Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
@@ -57,7 +57,7 @@ where
     }
 }
 
-impl Provider {
+impl Upstream {
     async fn exchange<B>(self, request: Request<B>) -> io::Result<Response<Body>>
     where
         B: http_body::Body<Error: Into<BoxError>>,

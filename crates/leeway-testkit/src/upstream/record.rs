@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::Provider;
+use super::Upstream;
 use crate::Received;
 
 /// The record.
-impl Provider {
+impl Upstream {
     /// Keeps counts but no [requests](Self::requests), so that a long run needs no memory.
     pub fn without_record(self) -> Self {
         self.set(|settings| settings.recording = false)

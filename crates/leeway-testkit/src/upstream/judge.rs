@@ -5,13 +5,13 @@ use http::StatusCode;
 use http::request::Parts;
 use serde_json::json;
 
-use super::{Provider, Settings};
+use super::{Settings, Upstream};
 use crate::dialect::Moment;
 use crate::llm::Prompt;
 use crate::reply::Action;
 use crate::{Limiter, Received, Reply};
 
-impl Provider {
+impl Upstream {
     /// Chooses the reply and its delay, and records the request.
     pub(super) fn judge(&self, settings: &Settings, head: Parts, body: Bytes) -> Reply {
         let (number, at, scripted) = {

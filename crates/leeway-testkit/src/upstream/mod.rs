@@ -30,7 +30,7 @@ type Rule<T> = Arc<dyn Fn(&Received) -> T + Send + Sync>;
 /// Clones share everything, settings included: give one to the code under test, and keep one to
 /// read the record. Times are on tokio's clock, from the moment that the provider is made.
 #[derive(Clone)]
-pub struct Provider {
+pub struct Upstream {
     shared: Arc<Shared>,
 }
 
@@ -74,7 +74,7 @@ struct State {
     rejected: usize,
 }
 
-impl Provider {
+impl Upstream {
     /// A provider that speaks `dialect`, has no limits and answers at once.
     pub fn new(dialect: Dialect) -> Self {
         // Starting on a whole second makes rounded resets the same in every run.
@@ -157,15 +157,15 @@ impl Provider {
     }
 }
 
-impl Default for Provider {
+impl Default for Upstream {
     fn default() -> Self {
         Self::silent()
     }
 }
 
-impl fmt::Debug for Provider {
+impl fmt::Debug for Upstream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Provider")
+        f.debug_struct("Upstream")
             .field("dialect", &self.settings().dialect)
             .field("received", &self.received())
             .field("accepted", &self.accepted())
