@@ -13,6 +13,9 @@ use crate::step::{Outgoing, Refusal};
 use crate::tokens::Usage;
 use crate::{Budget, Money, Price, Spending};
 
+/// What is set aside for a reply with no cap, until one has shown how long they are.
+const LONG_REPLY_TOKENS: u64 = 16_384;
+
 pub(super) struct Tab {
     budget: Budget,
     /// `None` once closed.
@@ -22,6 +25,7 @@ pub(super) struct Tab {
     provider: Option<Arc<str>>,
     first_attempt: usize,
     expected: Usage,
+    is_uncapped: bool,
     price: Option<Arc<Price>>,
     #[cfg(feature = "redis")]
     hold: Option<super::shared::Hold>,
@@ -32,6 +36,8 @@ pub(super) struct PendingReply {
     budget: Budget,
     reserved: Spending,
     cost: Spending,
+    /// For a request with no cap: the reply's output, as far as it is known.
+    uncapped_output: Option<u64>,
     price: Option<Arc<Price>>,
     #[cfg(feature = "redis")]
     hold: Option<super::shared::Hold>,
@@ -62,11 +68,17 @@ impl Tab {
             return Err(Refusal::because(Reason::BadRequest, cause));
         }
         let calls = u64::from(!request.call.record().counted_in.contains(&budget.id()));
-        let [needed, wanted] = [certain, expected].map(|usage| Spending {
+        let amount = |usage| Spending {
             calls,
             ..spending(usage, price.as_deref())
-        });
-        reserve(&budget, request, needed, wanted).await?;
+        };
+        let (needed, is_uncapped) = (amount(certain), expected != certain);
+        let wanted = reserve(&budget, request, needed, || {
+            let longest = is_uncapped.then(|| budget.longest_reply().unwrap_or(LONG_REPLY_TOKENS));
+            let output = expected.output.max(longest.unwrap_or(0));
+            amount(Usage { output, ..expected })
+        })
+        .await?;
         let mut tab = Box::new(Self {
             budget,
             reserved: Some(wanted),
@@ -74,6 +86,7 @@ impl Tab {
             provider: request.leg.provider.clone(),
             first_attempt: request.call.record().attempts.len(),
             expected,
+            is_uncapped,
             price,
             #[cfg(feature = "redis")]
             hold: None,
@@ -142,6 +155,7 @@ impl Tab {
                 ..reserved
             },
             cost: estimate,
+            uncapped_output: self.is_uncapped.then_some(self.expected.output),
             price,
             #[cfg(feature = "redis")]
             hold: self.hold.take(),
@@ -159,28 +173,34 @@ impl PendingReply {
     pub(super) fn settle(mut self, usage: Option<Usage>) {
         if let Some(usage) = usage {
             self.cost = spending(usage, self.price.as_deref());
+            self.uncapped_output = self.uncapped_output.map(|guess| guess.max(usage.output));
         }
     }
 }
 
 impl Drop for PendingReply {
     fn drop(&mut self) {
+        if let Some(tokens) = self.uncapped_output {
+            self.budget.saw_reply(tokens);
+        }
         self.budget.settle(self.reserved, self.cost);
         #[cfg(feature = "redis")]
         self.hold.iter_mut().for_each(|hold| hold.charge(self.cost));
     }
 }
 
+/// Returns what was reserved, since what is `wanted` may change during the wait.
 async fn reserve(
     budget: &Budget,
     request: &Outgoing,
     needed: Spending,
-    wanted: Spending,
-) -> Result<(), Refusal> {
+    wanted: impl Fn() -> Spending,
+) -> Result<Spending, Refusal> {
     let mut turn = None;
     loop {
+        let wanted = wanted();
         let busy = match budget.reserve(needed, wanted) {
-            Ok(()) => return Ok(()),
+            Ok(()) => return Ok(wanted),
             Err(Shortfall::Reserved(busy)) => busy,
             Err(Shortfall::Spent(refusal)) => return Err(refusal),
         };

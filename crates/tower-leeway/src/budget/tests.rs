@@ -254,3 +254,23 @@ async fn counting_tokens_or_reading_about_a_model_costs_none() {
         assert_eq!(budget.spent().tokens, 0, "{uri}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_of_calls_with_no_cap_overshoots_by_one_reply_at_most() {
+    for length in [50, 8000, 15_000] {
+        let usage =
+            json!({"choices": [], "usage": {"prompt_tokens": 10, "completion_tokens": length}});
+        let provider = Upstream::silent().always(Reply::ok().json(usage).after(secs(2)));
+        let (budget, start) = (tokens(100_000), tokio::time::Instant::now());
+        let responses = client(&budget, &provider)
+            .send_all((0..90).map(|_| chat(json!({}))))
+            .await;
+        let spent = budget.spent().tokens;
+        assert!(
+            spent < 100_000 + length + 10,
+            "{spent} with replies of {length}"
+        );
+        assert!(served(&responses) == 90 || spent > 99_000);
+        assert!(start.elapsed() <= secs(6), "{:?}", start.elapsed());
+    }
+}

@@ -36,6 +36,8 @@ struct Account {
     id: u64,
     limits: BudgetLimits,
     tally: Mutex<Tally>,
+    /// The output of the longest reply to a request with no cap, once there has been one.
+    longest_reply: AtomicU64,
     settled: Notify,
     turnstile: OnceLock<Arc<Gate<Slots>>>,
 }
@@ -55,6 +57,7 @@ impl Budget {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             limits,
             tally: Mutex::default(),
+            longest_reply: AtomicU64::new(0),
             settled: Notify::new(),
             turnstile: OnceLock::new(),
         }))
@@ -143,6 +146,19 @@ impl Budget {
             tally.reserved = tally.reserved.plus(wanted);
         }
         Ok(())
+    }
+
+    /// The most output that a request with no cap has had, in this budget or one around it.
+    pub(crate) fn longest_reply(&self) -> Option<u64> {
+        let lengths =
+            (self.accounts.iter()).map(|account| account.longest_reply.load(Ordering::Relaxed));
+        lengths.max().filter(|tokens| *tokens > 0)
+    }
+
+    pub(crate) fn saw_reply(&self, tokens: u64) {
+        for account in &self.accounts {
+            account.longest_reply.fetch_max(tokens, Ordering::Relaxed);
+        }
     }
 
     /// Replaces a reservation with what it came to.

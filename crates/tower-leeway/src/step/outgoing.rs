@@ -314,7 +314,11 @@ impl Outgoing {
             cached_input: 0,
             output: estimate.max_output.unwrap_or(unstated),
         };
-        (with_output(0), with_output(USUAL_OUTPUT_TOKENS))
+        let guess = match endpoint::is_embedding(self.head.uri.path()) {
+            true => 0,
+            false => USUAL_OUTPUT_TOKENS,
+        };
+        (with_output(0), with_output(guess))
     }
 
     /// Whether a request that is unsafe to repeat may have taken effect at any attempt so far. The
