@@ -76,6 +76,12 @@ struct Runs {
 }
 
 impl Runs {
+    /// A forgotten name must not lift the cap, so the calls that belong to no run are one.
+    fn name_of(request: &Outgoing) -> Option<&[u8]> {
+        let unnamed = request.options().budget.is_none().then_some(&b""[..]);
+        request.run_name().or(unnamed)
+    }
+
     fn key(name: &[u8]) -> u64 {
         fingerprint(|hasher| name.hash(hasher))
     }
@@ -100,6 +106,8 @@ impl BudgetLayer {
 
     /// Also gives these limits to each run named by the `x-run-id` header or by
     /// [`CallOptions::run`](crate::CallOptions::run). A run is forgotten after an hour with no call.
+    ///
+    /// Calls with neither a name nor a [`Budget`] of their own are one run.
     pub fn per_run(self, limits: BudgetLimits) -> Self {
         self.per_run_for(limits, RUN_LIFETIME)
     }
@@ -168,7 +176,7 @@ impl BudgetLayer {
         let Some(runs) = &self.runs else {
             return Ok(given);
         };
-        let Some(name) = request.run_name() else {
+        let Some(name) = Runs::name_of(request) else {
             return Ok(given);
         };
         let make = || Budget::new(runs.limits);

@@ -109,7 +109,8 @@ impl SharedRuns {
         needed: Spending,
         wanted: Spending,
     ) -> Result<Option<Hold>, Refusal> {
-        let Some((fleet, name)) = request.settings.fleet().zip(request.run_name()) else {
+        let Some((fleet, name)) = request.settings.fleet().zip(super::Runs::name_of(request))
+        else {
             return Ok(None);
         };
         let run = self.run(fleet, terms, name).ok_or_else(too_many_runs)?;

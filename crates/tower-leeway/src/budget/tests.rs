@@ -274,3 +274,12 @@ async fn a_burst_of_calls_with_no_cap_overshoots_by_one_reply_at_most() {
         assert!(start.elapsed() <= secs(6), "{:?}", start.elapsed());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_belong_to_no_run_are_one() {
+    let layer = BudgetLayer::new().per_run(BudgetLimits::new().calls(2));
+    let client = layer.layer(Upstream::silent());
+    assert_eq!(served(&client.send_all((0..5).map(|_| get("/"))).await), 2);
+    let own = Budget::calls(1).scope(client.send(get("/"))).await;
+    assert_eq!(own.status(), 200);
+}
