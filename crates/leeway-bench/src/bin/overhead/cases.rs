@@ -71,7 +71,7 @@ impl Case {
     }
 }
 
-fn providers() -> ProviderFailoverLayer {
+pub(crate) fn providers() -> ProviderFailoverLayer {
     let provider =
         |name| Provider::new(name, format!("https://{name}.example.com/v1")).bearer(name);
     ProviderFailoverLayer::new(["a", "b"].map(provider)).expect("valid providers")

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tower::{Layer, Service};
 use tower_leeway::{LeewayLayer, Profile};
 
+use crate::cases::providers;
 use crate::measure::runtime;
 use crate::traffic::Caller;
 
@@ -21,18 +22,25 @@ pub(crate) fn report() {
             "\n| Calls waiting | To join | To cancel | To be admitted and served | Wake-ups in a second of waiting |\n|--:|--:|--:|--:|--:|"
         ),
     }
-    [1000, 10_000, 100_000].into_iter().for_each(queue_of);
+    for calls in [1000, 10_000, 100_000] {
+        queue_of(calls, 1);
+    }
+    queue_of(100_000, 2);
 }
 
-fn queue_of(calls: usize) {
+fn queue_of(calls: usize, origins: usize) {
+    let (stack, label) = match (LeewayLayer::new(Profile::Llm), origins) {
+        (stack, 1) => (stack, ""),
+        (stack, _) => (stack.failover(providers()), ", at two providers"),
+    };
     let runtime = runtime();
     let _inside = runtime.enter();
     let pause = Reply::status(429).header("retry-after", PAUSE.as_secs());
     let provider = Upstream::silent()
         .without_record()
-        .script([pause])
+        .script(vec![pause; origins])
         .respond(|_| Reply::ok());
-    let mut service = LeewayLayer::new(Profile::Llm).layer(provider);
+    let mut service = stack.layer(provider);
     let caller = Caller::new(1024);
     runtime.spawn(service.call(caller.request()));
     runtime.block_on(tokio::time::sleep(Duration::from_millis(10)));
@@ -51,7 +59,7 @@ fn queue_of(calls: usize) {
     {
         let bytes = allocation_counter::measure(join).bytes_current as usize / calls;
         let request = size_of::<crate::traffic::Call>();
-        println!("| {calls} | {} |", bytes - request);
+        println!("| {calls}{label} | {} |", bytes - request);
     }
     #[cfg(not(feature = "allocations"))]
     {
@@ -80,6 +88,8 @@ fn queue_of(calls: usize) {
         }
         let admitted =
             (runtime.metrics().worker_total_busy_duration(0) - busy) / (calls / 2) as u32;
-        println!("| {calls} | {joined:.1?} | {cancelled:.1?} | {admitted:.1?} | {wake_ups} |");
+        println!(
+            "| {calls}{label} | {joined:.1?} | {cancelled:.1?} | {admitted:.1?} | {wake_ups} |"
+        );
     }
 }
