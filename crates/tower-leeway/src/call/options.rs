@@ -82,7 +82,8 @@ impl CallOptions {
         self
     }
 
-    /// The time for the whole call: queues, backoff, every provider and the response's body.
+    /// The time for the whole call from its first poll: queues, backoff, every provider and the
+    /// response's body.
     /// Unless [`max_wait`](Self::max_wait) is set too, all of it may be spent waiting.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.limits.deadline = Some(deadline);

@@ -78,23 +78,15 @@ impl Carried {
     pub(super) fn with_request(
         self,
         head: Parts,
-        body: Option<Body>,
+        mut body: Option<Body>,
     ) -> (Outgoing, Option<Box<Unread>>) {
-        let (body, unread) = match body {
-            None => (None, None),
-            Some(mut body) => match body.take_whole() {
-                Some(bytes) => (Some(bytes), None),
-                None => (
-                    None,
-                    Some(Box::new(Unread {
-                        body,
-                        known: self.body.clone(),
-                    })),
-                ),
-            },
-        };
+        let whole = body.as_mut().and_then(Body::take_whole);
+        let unread = body.filter(|_| whole.is_none()).map(|body| {
+            let known = self.body.clone();
+            Box::new(Unread { body, known })
+        });
         let facts =
-            (self.facts).filter(|_| body.as_ref().is_none_or(|body| is_known(body, &self.body)));
+            (self.facts).filter(|_| whole.as_ref().is_none_or(|body| is_known(body, &self.body)));
         let has_idempotency_key = !head.method.is_safe()
             && (head.headers.keys()).any(|name| name.as_str() == "idempotency-key");
         let request = Outgoing {
@@ -102,7 +94,7 @@ impl Carried {
             origin: origin_key(&head.uri),
             has_idempotency_key,
             head,
-            body,
+            body: whole,
             call: self.call,
             started: self.started,
             settings: self.settings,
