@@ -9,6 +9,7 @@ mod pool_tests;
 mod tests;
 
 use std::convert::Infallible;
+use std::fmt;
 use std::future::ready;
 use std::io;
 use std::sync::Arc;
@@ -48,7 +49,7 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 ///     .service(HttpClient::new()?);
 /// # Ok::<_, std::io::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct HttpClient(Arc<Pool>);
 
 impl HttpClient {
@@ -100,6 +101,13 @@ impl Service<Request<Body>> for HttpClient {
                 false => response,
             })
         })
+    }
+}
+
+impl fmt::Debug for HttpClient {
+    /// The pool's URLs may hold a password.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpClient").finish_non_exhaustive()
     }
 }
 

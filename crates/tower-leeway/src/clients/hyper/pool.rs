@@ -30,14 +30,12 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) type Connector = HttpsConnector<HttpConnector>;
 
-#[derive(Debug)]
 pub(super) struct Pool {
     pub(super) connector: Connector,
     /// For `http`, and for `https`.
     origins: [Mutex<HashMap<Authority, Arc<Origin>>>; 2],
 }
 
-#[derive(Debug)]
 struct Origin {
     url: Uri,
     host: HeaderValue,
@@ -45,7 +43,6 @@ struct Origin {
     idle: Mutex<Vec<(Connection, Instant)>>,
 }
 
-#[derive(Debug)]
 struct Connection {
     sender: SendRequest<Body>,
     /// Where the sender lies during a call, until the connection's task finds it ready for another.

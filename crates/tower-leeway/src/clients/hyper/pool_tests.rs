@@ -175,3 +175,13 @@ async fn a_failed_connect_is_retried_and_a_bad_url_is_not() {
         assert_eq!(monitor.snapshot().total.attempts, sends);
     }
 }
+
+#[tokio::test]
+async fn debug_output_shows_no_password_of_a_url() {
+    let (client, (peer, url)) = (HttpClient::new().unwrap(), Peer::listen().await);
+    let call = client.spawn(get(&url.replace("//", "//me:secret@")));
+    peer.accept().await.answer(OK).await;
+    call.await.unwrap();
+    let shown = format!("{client:?}");
+    assert!(!shown.contains("secret"), "{shown}");
+}
