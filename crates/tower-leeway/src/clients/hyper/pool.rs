@@ -119,26 +119,47 @@ impl Pool {
             idle: Mutex::default(),
         });
         origins.insert(authority.clone(), origin.clone());
-        tokio::spawn(sweep(Arc::downgrade(self), side, authority));
+        // A runtime that is shutting down drops the sweeper at once, which takes the lock.
+        drop(origins);
+        let sweeper = Sweeper {
+            pool: Arc::downgrade(self),
+            side,
+            authority,
+        };
+        tokio::spawn(sweeper.run(Arc::downgrade(&origin)));
         Some(origin)
     }
 }
 
-/// Closes an origin's connections that have long been idle, and forgets it when none is left.
-async fn sweep(pool: Weak<Pool>, side: usize, authority: Authority) -> Option<()> {
-    loop {
-        sleep(SWEEP_INTERVAL).await;
-        let pool = pool.upgrade()?;
-        let mut origins = pool.origins[side].lock();
-        let origin = origins.get(&authority)?;
-        let mut idle = origin.idle.lock();
-        idle.retain(|(connection, since)| connection.is_fit(*since));
-        let is_unused =
-            idle.is_empty() && Arc::strong_count(origin) == 1 && Arc::weak_count(origin) == 0;
-        drop(idle);
-        if is_unused {
-            origins.remove(&authority);
-            return None;
+/// Looks after one origin, which is forgotten when this is dropped. So if the runtime ends before
+/// the client does, the next call starts another.
+struct Sweeper {
+    pool: Weak<Pool>,
+    side: usize,
+    authority: Authority,
+}
+
+impl Sweeper {
+    /// Closes the connections that have long been idle, until none is left.
+    async fn run(self, origin: Weak<Origin>) -> Option<()> {
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            let origin = origin.upgrade()?;
+            let mut idle = origin.idle.lock();
+            idle.retain(|(connection, since)| connection.is_fit(*since));
+            // A call that is connecting holds it, and each connection's task has a weak reference.
+            let is_ours_alone = Arc::strong_count(&origin) == 2 && Arc::weak_count(&origin) == 1;
+            if idle.is_empty() && is_ours_alone {
+                return None;
+            }
+        }
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        if let Some(pool) = self.pool.upgrade() {
+            pool.origins[self.side].lock().remove(&self.authority);
         }
     }
 }
@@ -162,7 +183,8 @@ impl Origin {
         };
         let (origin, in_use) = (Arc::downgrade(self), connection.in_use.clone());
         let mut exchanges = exchanges.with_upgrades();
-        // It is back in the pool within the poll that ends a reply, and so before the next call.
+        // It is back in the pool within the poll that ends a reply, so on one thread the next call
+        // finds it there.
         tokio::spawn(poll_fn(move |cx| {
             let ended = Pin::new(&mut exchanges).poll(cx);
             let ready = in_use.lock().take_if(|sender| sender.is_ready());

@@ -185,3 +185,12 @@ async fn debug_output_shows_no_password_of_a_url() {
     let shown = format!("{client:?}");
     assert!(!shown.contains("secret"), "{shown}");
 }
+
+#[test]
+fn an_origin_is_forgotten_with_the_runtime_that_swept_it() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let (client, ..) = runtime.block_on(connected(OK));
+    assert_eq!(client.0.origin_count(), 1);
+    drop(runtime);
+    assert_eq!(client.0.origin_count(), 0);
+}
