@@ -40,8 +40,8 @@ impl Secrets {
         }
     }
 
-    /// Says which of the keys are sent in a query. A success may repeat its URL, as a page does to name the
-    /// next, so its body is searched for these.
+    /// Says which of the keys are sent in a query. A success may repeat its URL, as a page does to
+    /// name the next, so its body and all of its headers are searched for these.
     #[must_use]
     pub fn in_urls(mut self, keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.in_urls = Forms::of(keys);
@@ -59,11 +59,10 @@ impl Secrets {
         let is_success = response.status().is_success()
             && Report::of(response).and_then(Report::advice).is_none();
         for (name, value) in response.headers_mut() {
-            if (!is_success || [LINK, LOCATION, CONTENT_LOCATION].contains(name))
-                && let Some(masked) = self.quoted.mask(value.as_bytes())
-            {
-                *value = masked.try_into().unwrap_or(HeaderValue::from_static("*"));
+            if !is_success || [LINK, LOCATION, CONTENT_LOCATION].contains(name) {
+                self.quoted.mask_header(value);
             }
+            self.in_urls.mask_header(value);
         }
         if !is_success {
             // Boxed, so that successes do not carry it.
@@ -128,6 +127,12 @@ impl Forms {
             (1..key.len()).rfind(|&length| text.ends_with(&key.as_bytes()[..length]))
         };
         self.0.iter().filter_map(begun).max().unwrap_or(0)
+    }
+
+    fn mask_header(&self, value: &mut HeaderValue) {
+        if let Some(masked) = self.mask(value.as_bytes()) {
+            *value = masked.try_into().unwrap_or(HeaderValue::from_static("*"));
+        }
     }
 
     /// `None` if `text` holds no key.

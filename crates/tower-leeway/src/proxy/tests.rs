@@ -163,3 +163,16 @@ async fn a_success_streams_on_less_the_keys_that_are_sent_in_urls() {
     }
     assert!(response.frame().await.unwrap().unwrap().is_trailers());
 }
+
+#[tokio::test]
+async fn a_key_that_is_sent_in_urls_is_hidden_in_any_header_of_a_success() {
+    let mut response = Response::new(Body::empty());
+    let job = "/jobs/1?key=key%2F12345".parse().unwrap();
+    response.headers_mut().insert("operation-location", job);
+    let secrets = Secrets::new(["key/12345"]).in_urls(["key/12345"]);
+    secrets.conceal(&mut response).await;
+    assert_eq!(
+        response.headers()["operation-location"],
+        "/jobs/1?key=***********"
+    );
+}
