@@ -32,7 +32,7 @@ pub struct Secrets {
 }
 
 impl Secrets {
-    /// These keys, as they are and as a URL would hold them. Those under 8 bytes are left out.
+    /// These keys, as they are and as a URL or JSON would hold them. Those under 8 bytes are left out.
     pub fn new(keys: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self {
             quoted: Forms::of(keys),
@@ -103,7 +103,7 @@ impl Secrets {
     }
 }
 
-/// Keys, each as it is and as a URL would hold it.
+/// Keys, each as it is and as a URL or JSON would hold it.
 #[derive(Clone, Default)]
 struct Forms(Arc<[String]>);
 
@@ -113,7 +113,10 @@ impl Forms {
         for key in keys {
             let key = key.as_ref().trim();
             if key.len() >= MIN_SECRET_BYTES {
-                forms.extend([key.to_owned(), escape(key).to_string()]);
+                let escaped = escape(key).to_string();
+                forms.extend([with_lower_case_escapes(&escaped), escaped, key.to_owned()]);
+                // As PHP and Gson write JSON.
+                forms.extend([key.replace('/', r"\/"), key.replace('=', r"\u003d")]);
             }
         }
         forms.sort_unstable();
@@ -145,6 +148,14 @@ impl Forms {
         }
         masked
     }
+}
+
+fn with_lower_case_escapes(escaped: &str) -> String {
+    let mut lowered = escaped.to_owned();
+    for (at, _) in escaped.match_indices('%') {
+        lowered[at..at + 3].make_ascii_lowercase();
+    }
+    lowered
 }
 
 /// A body with its keys overwritten. Only what may be the start of one waits for the next chunk.

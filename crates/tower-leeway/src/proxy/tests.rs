@@ -176,3 +176,15 @@ async fn a_key_that_is_sent_in_urls_is_hidden_in_any_header_of_a_success() {
         "/jobs/1?key=***********"
     );
 }
+
+#[tokio::test]
+async fn a_key_is_hidden_however_a_url_in_json_spells_it() {
+    let keys = ["key/12345", "code=12345"];
+    for spelling in ["key%2f12345", r"key\/12345", r"code\u003d12345"] {
+        let mut response = Response::new(Body::from(spelling));
+        let secrets = Secrets::new(keys).in_urls(keys);
+        secrets.conceal(&mut response).await;
+        let body = response.collect().await.unwrap().to_bytes();
+        assert_eq!(body, "*".repeat(spelling.len()));
+    }
+}
