@@ -54,16 +54,23 @@ impl Route {
     }
 
     /// Sends a request through `service`, which is the [stack](Self::stack) around a client. A search
-    /// gets no more results than its `count`.
+    /// gets no more results than its `count`, if its body is under 64 KiB and arrives within 2 s.
     ///
     /// # Errors
     ///
     /// If the service gives one.
-    pub async fn send<S>(&self, service: S, request: Request<Body>) -> Result<S::Response, S::Error>
+    pub async fn send<S>(
+        &self,
+        service: S,
+        mut request: Request<Body>,
+    ) -> Result<S::Response, S::Error>
     where
         S: Service<Request<Body>, Response = Response<Body>>,
     {
-        let wanted = self.is_search.then(|| Wanted::by(request.body())).flatten();
+        let wanted = match self.is_search {
+            true => Wanted::by(request.body_mut()).await,
+            false => None,
+        };
         let mut response = service.oneshot(request).await?;
         if let Some(wanted) = wanted {
             wanted.trim(&mut response);

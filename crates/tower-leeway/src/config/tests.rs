@@ -379,3 +379,16 @@ fn a_mistake_in_the_redis_table_is_named_without_its_secrets() {
     let joined = setup(&format!("[redis]\n{url}\n{route}")).unwrap();
     assert!(joined.fleet.is_some() && !format!("{joined:?}").contains(SECRET));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_search_whose_body_has_yet_to_be_read_is_cut_to_its_count() {
+    let provider = r#"{ engine = "serper", url = "http://127.0.0.1:1", key_env = "MY_KEY" }"#;
+    let setup = setup(&format!("[[route]]\nprovider = [{provider}]")).unwrap();
+    let found = Reply::ok().body(r#"{"organic":[{"link":"a"},{"link":"b"}]}"#);
+    let route = &setup.routes[0];
+    let service = route.stack.layer(kit::Upstream::silent().always(found));
+    let query = Body::new(String::from(r#"{"query":"rust","count":1}"#));
+    let response = route.send(service, Request::post("/").body(query).unwrap());
+    let reply = crate::testing::text(response.await.unwrap()).await;
+    assert_eq!(reply.matches("snippet").count(), 1, "{reply}");
+}

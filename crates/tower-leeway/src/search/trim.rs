@@ -1,17 +1,27 @@
 //! Holds a search's reply to its `count`, which an engine may take only as a hint.
 
+use std::time::Duration;
+
 use http::Response;
 use http::header::CONTENT_LENGTH;
 
 use super::Query;
 use super::reply::Found;
-use crate::Body;
+use crate::{Body, clock};
+
+const MAX_QUERY_BYTES: usize = 64 << 10;
+const QUERY_TIME: Duration = Duration::from_secs(2);
 
 /// The most results that a search asked for.
 pub(crate) struct Wanted(usize);
 
 impl Wanted {
-    pub(crate) fn by(search: &Body) -> Option<Self> {
+    pub(crate) async fn by(search: &mut Body) -> Option<Self> {
+        if search.is_open() {
+            let limit = clock::after(clock::now(), QUERY_TIME);
+            // Boxed, so that calls whose body is in memory do not carry it.
+            Box::pin(search.read_ahead(MAX_QUERY_BYTES, limit, |_, _| false)).await;
+        }
         let query: Query = serde_json::from_slice(search.whole()?).ok()?;
         Some(Self(query.wanted() as usize))
     }
