@@ -124,8 +124,6 @@ impl Default for LeewayLayer {
 }
 
 impl Step for LeewayLayer {
-    const IS_WHOLE_STACK: bool = true;
-
     #[cfg(all(feature = "redis", feature = "cache"))]
     fn join(&self, fleet: &crate::Fleet) {
         self.cache.iter().for_each(|cache| cache.join(fleet));

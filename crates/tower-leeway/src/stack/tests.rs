@@ -70,13 +70,11 @@ async fn a_budget_is_charged_once_by_a_layer_that_only_some_calls_reach() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn one_reply_through_a_layer_beneath_makes_it_part_of_all_later_calls() {
-    let provider = Upstream::silent()
-        .script([Reply::ok()])
-        .always(Reply::status(500));
+async fn the_attempt_cap_holds_over_a_layer_that_only_some_calls_reach() {
+    let provider = Upstream::silent().always(Reply::status(500));
     let client = routed(ClassifiedRetryLayer::new(), provider.clone());
-    for path in ["plain", "ours", "plain", "ours"] {
+    for path in ["plain", "ours"] {
         client.send(get(&format!("http://a.test/{path}"))).await;
     }
-    assert_eq!(provider.requests().len(), 1 + 2);
+    assert_eq!(provider.requests().len(), 2);
 }

@@ -5,7 +5,6 @@
 //! the inner service into a `Next`. The ready-made stack chains six steps within one shell.
 
 mod arrival;
-mod beneath;
 mod declare;
 mod departure;
 mod judge;
@@ -22,8 +21,6 @@ pub use shell::ResponseFuture;
 pub(crate) use wire::timed_out;
 
 pub(crate) trait Step: Send + Sync + 'static {
-    const IS_WHOLE_STACK: bool = false;
-
     fn run<N: Next>(
         &self,
         request: &mut Outgoing,

@@ -15,9 +15,8 @@ use tracing::Instrument;
 
 use super::Step;
 use super::arrival::{Carried, begin};
-use super::beneath::Beneath;
 use super::departure::depart;
-use super::wire::{Inner, Wire};
+use super::wire::Wire;
 use crate::Body;
 use crate::call::Settings;
 use crate::clock::Moment;
@@ -89,7 +88,6 @@ where
 pub(crate) struct Shell<T> {
     step: T,
     settings: Settings,
-    beneath: Beneath,
 }
 
 impl<T: Step> Shell<T> {
@@ -102,11 +100,7 @@ impl<T: Step> Shell<T> {
         if let Some(fleet) = settings.fleet() {
             step.join(fleet);
         }
-        Arc::new(Self {
-            step,
-            settings,
-            beneath: Beneath::new(T::IS_WHOLE_STACK),
-        })
+        Arc::new(Self { step, settings })
     }
 }
 
@@ -131,7 +125,7 @@ where
     let is_outermost = above.is_none();
     let span = is_outermost.then(|| call_span(&head)).flatten();
     let future = ResponseFuture::in_place(|| {
-        let (inner, body) = Inner::new(inner, body, replay);
+        let (wire, body) = Wire::new(inner, body, replay);
         let shell = shell.clone();
         let carried = above.unwrap_or_else(|| Carried::new_call(settings));
         let (request, unread) = carried.with_request(head, body);
@@ -143,10 +137,6 @@ where
             {
                 return depart(&mut call, refusal.into());
             }
-            let wire = Wire {
-                inner: &inner,
-                beneath: &shell.beneath,
-            };
             let outcome = shell.step.run(&mut call.request, &wire).await;
             // A monitor given to another layer, above or beneath, is known only through a call.
             if let Some(monitor) = call.request.monitor()

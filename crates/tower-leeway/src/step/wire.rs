@@ -12,7 +12,6 @@ use tokio::time::Instant;
 use tower::{BoxError, Service};
 
 use super::arrival::Carried;
-use super::beneath::Beneath;
 use super::judge::{self, Timing};
 use super::shell::Replay;
 use super::{Next, Outcome, Outgoing, Refusal, Repeat};
@@ -21,21 +20,16 @@ use crate::call::HandOff;
 use crate::clock::{self, after, before};
 use crate::monitor::AttemptSpan;
 use crate::report::Fate;
-use crate::{Body, Profile, Report};
-
-pub(super) struct Wire<'a, S, B> {
-    pub(super) inner: &'a Inner<S, B>,
-    pub(super) beneath: &'a Beneath,
-}
+use crate::{Body, Profile};
 
 /// The inner service, and the means to make its requests.
-pub(super) struct Inner<S, B> {
+pub(super) struct Wire<S, B> {
     /// With a body that can be sent only once. The lock spares both from having to be `Sync`.
     service: Mutex<(S, Option<B>)>,
     rebuild: Option<fn(Bytes) -> B>,
 }
 
-impl<S, B> Inner<S, B> {
+impl<S, B> Wire<S, B> {
     /// Also returns the body, if it is to be collected.
     #[inline]
     pub(super) fn new(inner: S, body: B, replay: Option<Replay<B>>) -> (Self, Option<Body>) {
@@ -43,11 +37,11 @@ impl<S, B> Inner<S, B> {
             Some(replay) => (None, Some((replay.open)(body))),
             None => (Some(body), None),
         };
-        let inner = Self {
+        let wire = Self {
             service: Mutex::new((inner, once)),
             rebuild: replay.map(|replay| replay.rebuild),
         };
-        (inner, unread)
+        (wire, unread)
     }
 
     #[inline]
@@ -71,7 +65,7 @@ impl<S, B> Inner<S, B> {
     }
 }
 
-impl<S, B, R> Next for Wire<'_, S, B>
+impl<S, B, R> Next for Wire<S, B>
 where
     S: Service<Request<B>, Response = Response<R>> + Clone + Send + 'static,
     S::Future: Send,
@@ -85,7 +79,7 @@ where
     async fn send(&self, request: &mut Outgoing) -> Outcome<S::Error> {
         // In a block, so that the future keeps no room for the service or the request.
         let (hand_off, response) = {
-            let mut service = self.inner.service.lock().0.clone();
+            let mut service = self.service.lock().0.clone();
             let deadline = request.deadline();
             match before(deadline, pin!(poll_fn(|cx| service.poll_ready(cx)))).await {
                 Some(Err(error)) => return judge::unready(error),
@@ -98,17 +92,12 @@ where
                 let cause = "It has had all of its attempts.";
                 return Refusal::because(Reason::ProviderDown, cause).into();
             };
-            let Some(mut built) = self
-                .inner
-                .build(&mut request.head, &request.body, request.keep)
-            else {
+            let Some(mut built) = self.build(&mut request.head, &request.body, request.keep) else {
                 hand_off.withdraw();
                 let cause = "Its body can be sent only once.";
                 return Refusal::because(Reason::BadRequest, cause).into();
             };
-            // A router may yet lead to layers of ours, which must see any budget and earlier sends.
-            let is_bare = hand_off.id == 1 && request.options.is_none();
-            if !(is_bare && self.beneath.seems_plain()) {
+            if !ends_the_stack::<S>() {
                 built
                     .extensions_mut()
                     .insert(Carried::of(request, hand_off.id));
@@ -134,7 +123,6 @@ where
             }
         };
         clock::expire();
-        let has_report = outcome.response().map(|reply| Report::of(reply).is_some());
         judge::response(request, &mut outcome, timing(&hand_off, limit)).await;
         // A stream that said nothing in time is closed, or it would run on and be billed unseen.
         let is_open = |response: &Response<Body>| response.body().is_open();
@@ -146,9 +134,6 @@ where
             attempt.fate = outcome.finding.fate;
             attempt.status = outcome.response().map(Response::status);
         });
-        if let Some(has_report) = has_report {
-            self.beneath.replied(has_report || index.is_none());
-        }
         span.end(&outcome, index.is_some());
         match index {
             Some(index) => note_usage(request, &mut outcome, index),
@@ -156,6 +141,15 @@ where
         }
         outcome
     }
+}
+
+/// Whether no layer of ours can lie beneath `S`, so that the call need not be carried down.
+#[cfg_attr(not(feature = "client"), expect(clippy::extra_unused_type_parameters))]
+fn ends_the_stack<S: 'static>() -> bool {
+    #[cfg(feature = "client")]
+    return std::any::TypeId::of::<S>() == std::any::TypeId::of::<crate::HttpClient>();
+    #[cfg(not(feature = "client"))]
+    false
 }
 
 fn timing(hand_off: &HandOff<'_>, limit: Instant) -> Timing {
