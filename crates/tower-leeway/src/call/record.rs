@@ -37,8 +37,8 @@ pub(crate) struct Record {
     pub(crate) counted_in: SmallVec<[u64; 2]>,
     /// The settings of the layers beneath, once they have seen the call.
     pub(crate) settings: Option<Settings>,
-    /// Requests given to the inner service and not claimed by a layer beneath.
-    open: SmallVec<[u32; 4]>,
+    /// Requests given to the inner service and not claimed by a layer beneath, and when.
+    open: SmallVec<[(u32, Instant); 1]>,
     hand_offs: u32,
 }
 
@@ -61,6 +61,11 @@ impl Record {
         !self.open.is_empty()
     }
 
+    /// When the latest of the sends in flight left.
+    pub(crate) fn last_send_in_flight(&self) -> Option<Instant> {
+        self.open.iter().map(|&(_, sent)| sent).max()
+    }
+
     /// Adds to the chain, and returns the entry's index.
     fn push(&mut self, mut attempt: Attempt) -> usize {
         attempt.wait = self.waited - std::mem::replace(&mut self.waited_before, self.waited);
@@ -80,7 +85,7 @@ impl Record {
 
     /// Marks a hand-off as not a send after all. False if that was already done.
     pub(crate) fn claim(&mut self, hand_off: u32) -> bool {
-        let position = self.open.iter().position(|&open| open == hand_off);
+        let position = self.open.iter().position(|&(id, _)| id == hand_off);
         position
             .map(|position| self.open.swap_remove(position))
             .is_some()
@@ -125,13 +130,13 @@ impl Call {
         }
         self.0.has_hand_offs.store(true, Ordering::Relaxed);
         record.hand_offs += 1;
-        let id = record.hand_offs;
-        record.open.push(id);
+        let (id, sent) = (record.hand_offs, clock::now());
+        record.open.push((id, sent));
         Some(HandOff {
             call: self,
             leg,
             id,
-            sent: clock::now(),
+            sent,
         })
     }
 }
@@ -149,7 +154,7 @@ pub(crate) struct HandOff<'a> {
 
 impl HandOff<'_> {
     pub(crate) fn is_claimed(&self) -> bool {
-        !self.call.record().open.contains(&self.id)
+        self.call.record().open.iter().all(|&(id, _)| id != self.id)
     }
 
     /// Takes it back, for a request that could not be made after all.

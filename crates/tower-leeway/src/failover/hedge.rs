@@ -92,10 +92,14 @@ impl Route<'_> {
             }
         }
         sleep_until(times.relief).await;
-        // An attempt that is still queueing gets half of what is left in turn.
-        while !request.call.record().has_send_in_flight() {
-            let now = Instant::now();
-            sleep_until(halfway(request, now).max(now + Duration::from_millis(1))).await;
+        // An attempt that had to queue gets half of what was left when it was sent.
+        loop {
+            let (now, sent) = (Instant::now(), request.call.record().last_send_in_flight());
+            let due = halfway(request, sent.unwrap_or(now));
+            if sent.is_some() && due <= now {
+                break;
+            }
+            sleep_until(due.max(now + Duration::from_millis(1))).await;
         }
         if request.call.is_serial() {
             overtaken.store(true, Ordering::Relaxed);

@@ -227,3 +227,18 @@ async fn a_call_ends_when_both_its_attempt_and_its_hedge_have_failed() {
     let (response, took) = client.timed(within(10)).await;
     assert_eq!((&*chain(&response), took), ("a:500 b:500", secs(3)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn time_in_a_queue_is_not_held_against_a_provider() {
+    let (a, b) = (Upstream::silent().latency(secs(9)), Upstream::silent());
+    let client = LeewayLayer::new(Profile::Llm)
+        .failover(failover(2))
+        .concurrency(crate::ConcurrencyLimitLayer::new(1))
+        .layer(network(&[&a, &b]));
+    // The second is sent after 9 s of its 30, and answered 3 s after half of them.
+    let responses = client.send_all([within(30), within(30)]).await;
+    assert_eq!(
+        (chain(&responses[1]), b.received()),
+        ("a:200".to_owned(), 0)
+    );
+}
