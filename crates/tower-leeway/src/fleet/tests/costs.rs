@@ -48,7 +48,8 @@ async fn each_layer_makes_the_stated_round_trips() {
 
     let budget = BudgetLayer::new().per_run(BudgetLimits::new().calls(1000));
     let budget = budget.fleet(fleet.clone()).layer(Upstream::silent());
-    assert_cost(0, &fleet, &budget, page).await;
+    let own = crate::CallOptions::new().budget(crate::Budget::calls(1000));
+    assert_cost(0, &fleet, &budget, |number| page(number).with(own.clone())).await;
     assert_cost(2, &fleet, &budget, |number| {
         page(number).header("x-run-id", "run")
     })

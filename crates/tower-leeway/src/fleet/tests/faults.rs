@@ -52,7 +52,8 @@ async fn a_budget_that_cannot_be_checked_refuses_with_advice() {
     assert_eq!(reason(&refused), Some(Reason::BudgetUnchecked));
     assert_eq!((refused.status().as_u16(), provider.received()), (503, 0));
     assert!(text(refused).await.contains("cannot be checked"));
-    assert_eq!(client.send(get(URL)).await.status(), 200);
+    let with_its_own = crate::Budget::calls(1).scope(client.send(get(URL)));
+    assert_eq!(with_its_own.await.status(), 200);
     redis.restart();
     assert_eq!(use_up(&client).await, 5);
 }
