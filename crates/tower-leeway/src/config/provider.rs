@@ -9,7 +9,9 @@ use serde::Deserialize;
 use super::InvalidConfig;
 use super::tables::{CeilingConfig, PriceConfig};
 use super::values::{Discreet, Environment, Maybe, variable};
-use crate::identity::{escape, host_label, is_doubtful_parameter, is_secret_parameter, pairs};
+use crate::identity::{
+    escape, host_label, is_doubtful_parameter, is_secret_parameter, name_of, pairs,
+};
 use crate::search::Engine;
 use crate::{Preset, Provider};
 
@@ -129,6 +131,9 @@ impl ProviderConfig {
             if is_doubtful_parameter(&pair) {
                 keys.all.extend(forms);
                 // It may be data, which a success is free to hold outside a URL.
+                keys.in_urls.push(pair);
+            } else if matches!(name_of(&pair), "client_id" | "app_id") {
+                // These name an account, as its data may well do.
                 keys.in_urls.push(pair);
             } else if is_secret_parameter(&pair) {
                 keys.in_urls.extend(forms);

@@ -392,3 +392,21 @@ async fn a_search_whose_body_has_yet_to_be_read_is_cut_to_its_count() {
     let reply = crate::testing::text(response.await.unwrap()).await;
     assert_eq!(reply.matches("snippet").count(), 1, "{reply}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_id_in_a_providers_query_is_left_alone_as_data() {
+    const PROJECT: &str = "3f2c8a9e-1111-4222-8333-444455556666";
+    let url = format!("http://a.test/?client_id=acme-portal&project={PROJECT}");
+    let route = &setup(&format!("[[route]]\nprovider = [{{ url = '{url}' }}]"))
+        .unwrap()
+        .routes[0];
+    let place = format!("/projects/{PROJECT}/items/1");
+    let created = Reply::status(201)
+        .header("location", &place)
+        .body("acme-portal");
+    let a = kit::Upstream::silent().always(created);
+    let mut response = send(route, &network(&a, &a), get("/items")).await;
+    route.secrets.conceal(&mut response).await;
+    assert_eq!(response.headers()["location"], place);
+    assert_eq!(crate::testing::text(response).await, "acme-portal");
+}

@@ -48,7 +48,7 @@ impl Secrets {
         self
     }
 
-    /// Overwrites the keys with `*` in the links of a success, and anywhere in any other response.
+    /// Overwrites the keys with `*` in the queries of a success's links, and anywhere in any other response.
     /// A failure's body that is over 1 MiB, or takes over 2 s, gives way to the advice. The body of
     /// a success is passed on as it comes, less any key that is sent [in URLs](Self::in_urls).
     pub async fn conceal(&self, response: &mut Response<Body>) {
@@ -59,10 +59,15 @@ impl Secrets {
         let is_success = response.status().is_success()
             && Report::of(response).and_then(Report::advice).is_none();
         for (name, value) in response.headers_mut() {
-            if !is_success || [LINK, LOCATION, CONTENT_LOCATION].contains(name) {
-                self.quoted.mask_header(value);
+            if !is_success {
+                self.quoted.mask_header(value, 0);
+            } else if [LINK, LOCATION, CONTENT_LOCATION].contains(name)
+                // What only may be a key is an id where it stands in a path.
+                && let Some(query) = memchr::memchr(b'?', value.as_bytes())
+            {
+                self.quoted.mask_header(value, query);
             }
-            self.in_urls.mask_header(value);
+            self.in_urls.mask_header(value, 0);
         }
         if !is_success {
             // Boxed, so that successes do not carry it.
@@ -132,9 +137,13 @@ impl Forms {
         self.0.iter().filter_map(begun).max().unwrap_or(0)
     }
 
-    fn mask_header(&self, value: &mut HeaderValue) {
-        if let Some(masked) = self.mask(value.as_bytes()) {
-            *value = masked.try_into().unwrap_or(HeaderValue::from_static("*"));
+    fn mask_header(&self, value: &mut HeaderValue, from: usize) {
+        let (kept, rest) = value.as_bytes().split_at(from);
+        if let Some(masked) = self.mask(rest) {
+            *value = [kept, &masked]
+                .concat()
+                .try_into()
+                .unwrap_or(HeaderValue::from_static("*"));
         }
     }
 
