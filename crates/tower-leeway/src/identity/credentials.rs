@@ -107,6 +107,20 @@ pub(crate) fn is_secret_parameter(pair: &str) -> bool {
 /// that looks like a key under any name. It can neither be left out of a request nor be shown to
 /// another provider.
 pub(crate) fn is_doubtful_parameter(pair: &str) -> bool {
+    let (name, value) = (name_of(pair), value_of(pair));
+    let is_known = || {
+        let is = |word: &&str| name.eq_ignore_ascii_case(word);
+        is_secret_parameter(pair) || SUBJECTS.iter().any(is) || is_harmless(name.as_bytes())
+    };
+    has_doubtful_name(pair) || (looks_random(percent_decode_str(value)) && !is_known())
+}
+
+fn value_of(pair: &str) -> &str {
+    pair.split_once('=').map_or(pair, |(_, value)| value)
+}
+
+/// Whether the pair is [doubtful](is_doubtful_parameter) by its name, as an ordinary id is not.
+pub(crate) fn has_doubtful_name(pair: &str) -> bool {
     const PLAIN_WORDS: &[&str] = &[
         "api",
         "access",
@@ -128,40 +142,42 @@ pub(crate) fn is_doubtful_parameter(pair: &str) -> bool {
     if is_secret_parameter(pair) {
         return names_a_secret(name) && !is_plain();
     }
-    let value = pair.split_once('=').map_or(pair, |(_, value)| value);
-    if value.len() < MIN_KEY_BYTES || SUBJECTS.iter().any(is) {
-        return false;
-    }
+    let value = value_of(pair);
     let bytes = || percent_decode_str(value);
     let is_one_word = || {
         bytes().any(|byte| byte.is_ascii_alphabetic())
             && !(value.contains('+') || bytes().any(|byte| byte == b' '))
     };
-    (AMBIGUOUS_NAMES.iter().any(is) && is_one_word())
-        || (looks_random(bytes()) && !is_harmless(name.as_bytes()))
+    value.len() >= MIN_KEY_BYTES && AMBIGUOUS_NAMES.iter().any(is) && is_one_word()
 }
 
 /// Whether text is unlike words, numbers and dates. It has a long run of letters and digits, or a
-/// shorter one that mixes the two, or at every few bytes such a mix or a capital within a word.
+/// shorter one that goes to and fro between them, or at every few bytes such a mix or a capital within a word.
 fn looks_random(text: impl Iterator<Item = u8>) -> bool {
     const LONG_RUN: usize = 20;
     const BYTES_PER_ODDITY: usize = 4;
     let (mut length, mut mixes, mut capitals, mut has_lower_case) = (0, 0, 0, false);
-    let (mut run, mut is_mixed, mut was_digit) = (0, false, false);
+    let (mut run, mut turns, mut was_digit) = (0, 0, false);
     for byte in text {
         length += 1;
         if !byte.is_ascii_alphanumeric() {
-            (run, is_mixed) = (0, false);
+            (run, turns) = (0, 0);
             continue;
         }
         if run > 0 && byte.is_ascii_digit() != was_digit {
-            (mixes, is_mixed) = (mixes + 1, true);
+            (mixes, turns) = (mixes + 1, turns + 1);
         } else if run > 0 && byte.is_ascii_uppercase() {
             capitals += 1;
         }
         has_lower_case |= byte.is_ascii_lowercase();
         (run, was_digit) = (run + 1, byte.is_ascii_digit());
-        if run >= if is_mixed { MIN_KEY_BYTES } else { LONG_RUN } {
+        let enough = match turns {
+            0 => LONG_RUN,
+            // As in `linear16` and `1024x1024`.
+            1 | 2 => 2 * MIN_KEY_BYTES,
+            _ => MIN_KEY_BYTES,
+        };
+        if run >= enough {
             return true;
         }
     }

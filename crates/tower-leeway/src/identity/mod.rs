@@ -13,6 +13,8 @@ use foldhash::quality::{FoldHasher, SeedableRandomState};
 use http::Uri;
 use http::request::Parts;
 
+#[cfg(feature = "reqwest")]
+pub(crate) use credentials::has_doubtful_name;
 pub(crate) use credentials::{is_credential, is_doubtful_parameter, is_secret_parameter};
 #[cfg(any(feature = "proxy", feature = "redis"))]
 pub(crate) use digest::Digest;

@@ -7,7 +7,7 @@ use super::*;
 #[tokio::test]
 async fn gets_through_a_429_with_the_body_url_and_report() {
     let server = limited_once();
-    let url = format!("{}/items?q=a%20b", server.url());
+    let url = format!("{}/items?q=a%20b&id=dQw4w9WgXcQ", server.url());
     let request = client(LeewayLayer::default()).post(&url).json(&[1, 2]);
     let response = request.send().await.unwrap();
     assert_eq!(server.statuses(), [429, 200]);

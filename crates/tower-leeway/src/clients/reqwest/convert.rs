@@ -13,7 +13,7 @@ use tower::BoxError;
 
 use crate::advice::{Advice, Reason};
 use crate::clients::limit_time;
-use crate::identity::{is_doubtful_parameter, is_secret_parameter};
+use crate::identity::{has_doubtful_name, is_secret_parameter};
 use crate::{Body, BodyError, Report, Source};
 
 /// What is kept of the caller's request, to make its response.
@@ -71,7 +71,7 @@ impl Caller {
         };
         let mut url = (redirected.as_ref().map_or(&self.url, |hop| &hop.to)).clone();
         let is_hidden =
-            |pair: &str| is_secret_parameter(pair) || is_doubtful_parameter(pair) || is_added(pair);
+            |pair: &str| is_secret_parameter(pair) || has_doubtful_name(pair) || is_added(pair);
         if pairs(&url).any(is_hidden) {
             let shown: Vec<_> = pairs(&url).filter(|pair| !is_hidden(pair)).collect();
             let query = shown.join("&");

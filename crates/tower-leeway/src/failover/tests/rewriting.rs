@@ -281,6 +281,7 @@ async fn an_ordinary_query_fails_over_without_its_named_key() {
         "query=CVE-2024-3094&pageToken=CgwI9f86d081884c7d65",
         "url=https%3A%2F%2Fa.example%2F9f86d081884c7d65",
         "k=5&t=week&code=US",
+        "encoding=linear16&size=1024x1024&s=iphone15pro&freshness=2024-01-01to2024-02-01",
         "symbols=AAPL,MSFT,GOOG,AMZN&location=Austin,+TX,+United+States",
         "k=noise+cancelling%20headphones&t=1700000000000",
         "city=%E6%9D%B1%E4%BA%AC%E9%83%BD%E6%B8%8B%E8%B0%B7%E5%8C%BA",
