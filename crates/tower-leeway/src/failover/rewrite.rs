@@ -110,11 +110,11 @@ pub(super) fn rewrite(
         preset.tailor(&path, &mut head.headers, &mut body);
     }
     let follows = |pair: &&str| {
-        let is_withheld = match is_doubtful_parameter(pair) {
+        let is_withheld = || match is_doubtful_parameter(pair) {
             true => !is_home,
             false => is_secret_parameter(pair),
         };
-        keeps_credentials || !(is_withheld || sets(home, pair))
+        keeps_credentials || !(is_withheld() || sets(home, pair))
     };
     let mut query = join(pairs(request.head.uri.query()).filter(follows));
 
