@@ -13,7 +13,6 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -146,15 +145,6 @@ impl<C: Capacity> Gate<C> {
             state.admit_waiters(self, now);
         }
         result
-    }
-
-    /// [Takes a permit](Permit::take), as impatiently as the layers above ask.
-    pub(crate) fn enter(
-        self: &Arc<Self>,
-        request: &Outgoing,
-        demand: C::Demand,
-    ) -> impl Future<Output = Result<Permit<'_, C>, Refusal>> {
-        Permit::take(Cow::Borrowed(self), request, demand, request.leg.impatient)
     }
 
     /// Takes the room that the call has won already, or else any that nobody has a better claim to.

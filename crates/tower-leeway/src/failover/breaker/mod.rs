@@ -9,6 +9,7 @@ mod shared;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -248,7 +249,8 @@ pub(super) fn enter<'a>(
 ) -> impl Future<Output = Result<Permit<'a, Breaker>, Refusal>> {
     #[cfg(feature = "redis")]
     shared::heed(gate, request);
-    gate.enter(request, Arrival::default())
+    let (gate, impatient) = (Cow::Borrowed(gate), request.leg.impatient);
+    Permit::take(gate, request, Arrival::default(), impatient)
 }
 
 /// Tells the breaker how the attempt that it let through went.
