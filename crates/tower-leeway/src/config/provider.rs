@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use http::Uri;
-use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::InvalidConfig;
 use super::tables::{CeilingConfig, PriceConfig};
 use super::values::{Discreet, Environment, Maybe, variable};
 use crate::identity::{
-    escape, host_label, is_doubtful_parameter, is_secret_parameter, name_of, pairs,
+    escape, host_label, is_doubtful_parameter, is_secret_parameter, name_of, pairs, spellings,
+    value_of,
 };
 use crate::search::Engine;
 use crate::{Preset, Provider};
@@ -125,9 +125,7 @@ impl ProviderConfig {
         let listed = (self.query.iter())
             .map(|(name, value)| format!("{}={}", escape(name), escape(&value.0)));
         for pair in pairs(provider.base.query()).map(String::from).chain(listed) {
-            let value = pair.split_once('=').map_or(&*pair, |(_, value)| value);
-            let decoded = percent_decode_str(value).decode_utf8_lossy();
-            let forms = [value.to_owned(), decoded.into_owned()];
+            let forms = spellings(value_of(&pair));
             if is_doubtful_parameter(&pair) {
                 keys.all.extend(forms);
                 // It may be data, which a success is free to hold outside a URL.

@@ -90,10 +90,7 @@ impl Provider {
             .filter_map(|value| value.to_str().ok()?.split(' ').next_back());
         let in_query = (self.own_pairs().filter(|pair| is_secret_parameter(pair)))
             .filter_map(|pair| Some(pair.split_once('=')?.1))
-            .flat_map(|key| {
-                let decoded = percent_encoding::percent_decode_str(key).decode_utf8_lossy();
-                [key.to_owned(), decoded.into_owned()]
-            });
+            .flat_map(crate::identity::spellings);
         in_headers.map(str::to_owned).chain(in_query)
     }
 

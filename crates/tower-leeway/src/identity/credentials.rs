@@ -3,7 +3,7 @@
 use http::{HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 
-use super::name_of;
+use super::{name_of, value_of};
 
 /// The last word of a header or parameter that carries a credential.
 const SECRET_ENDINGS: &[&str] = &[
@@ -113,10 +113,6 @@ pub(crate) fn is_doubtful_parameter(pair: &str) -> bool {
         is_secret_parameter(pair) || SUBJECTS.iter().any(is) || is_harmless(name.as_bytes())
     };
     has_doubtful_name(pair) || (looks_random(percent_decode_str(value)) && !is_known())
-}
-
-fn value_of(pair: &str) -> &str {
-    pair.split_once('=').map_or(pair, |(_, value)| value)
 }
 
 /// Whether the pair is [doubtful](is_doubtful_parameter) by its name, as an ordinary id is not.

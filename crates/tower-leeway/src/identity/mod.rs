@@ -18,7 +18,9 @@ pub(crate) use credentials::has_doubtful_name;
 pub(crate) use credentials::{is_credential, is_doubtful_parameter, is_secret_parameter};
 #[cfg(any(feature = "proxy", feature = "redis"))]
 pub(crate) use digest::Digest;
-pub(crate) use url::{base_path, escape, host_label, name_of, pairs, same_origin};
+#[cfg(feature = "config")]
+pub(crate) use url::spellings;
+pub(crate) use url::{base_path, escape, host_label, name_of, pairs, same_origin, value_of};
 
 /// The request extension that stands for credentials which a client adds beneath the layers.
 #[derive(Clone, Hash)]

@@ -43,6 +43,18 @@ pub(crate) fn name_of(pair: &str) -> &str {
     pair.split('=').next().unwrap_or_default()
 }
 
+/// All of the pair, if it has no `=`.
+pub(crate) fn value_of(pair: &str) -> &str {
+    pair.split_once('=').map_or(pair, |(_, value)| value)
+}
+
+/// A query's value as it is written there, and as it reads.
+#[cfg(feature = "config")]
+pub(crate) fn spellings(value: &str) -> [String; 2] {
+    let decoded = percent_encoding::percent_decode_str(value).decode_utf8_lossy();
+    [value.to_owned(), decoded.into_owned()]
+}
+
 /// Makes any text safe as one path segment or one query value.
 pub(crate) fn escape(text: &str) -> impl std::fmt::Display {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
