@@ -3,6 +3,7 @@
 //! A [`Trial`] sends a list of [`Call`]s through some order of [`Part`]s to simulated providers, on
 //! the paused clock, and audits the run against every promise that holds for any order.
 
+mod buffer;
 #[cfg(doctest)]
 mod manual;
 mod parts;
@@ -11,6 +12,7 @@ mod trial;
 
 use std::time::Duration;
 
+pub use buffer::BufferLog;
 pub use parts::{Layers, Part, Stack, erase, orders};
 pub use trial::{Audit, Call, Cancel, Ending, Fault, Kind, Promise, Setup, Trial, World};
 

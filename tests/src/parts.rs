@@ -1,7 +1,6 @@
 //! Stacks whose order is chosen at run time.
 
 use http::{Request, Response};
-use tower::buffer::BufferLayer;
 use tower::timeout::TimeoutLayer;
 use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, Service};
@@ -10,7 +9,7 @@ use tower_leeway::{
     Profile, ProviderFailoverLayer, RateHeaderLayer,
 };
 
-use crate::secs;
+use crate::{BufferLog, secs};
 
 /// A service with its type erased.
 pub type Stack = BoxCloneSyncService<Request<Body>, Response<Body>, BoxError>;
@@ -77,6 +76,7 @@ pub struct Layers {
     pub budget: BudgetLayer,
     pub rate: RateHeaderLayer,
     pub concurrency: ConcurrencyLimitLayer,
+    pub buffer_log: BufferLog,
 }
 
 impl Layers {
@@ -91,7 +91,7 @@ impl Layers {
             Part::Concurrency => erase(self.concurrency.layer(inner)),
             Part::ReadyMade => erase(self.ready_made().layer(inner)),
             Part::TowerLimit => erase(tower::limit::ConcurrencyLimit::new(inner, 2)),
-            Part::TowerBuffer => erase(BufferLayer::new(2).layer(inner)),
+            Part::TowerBuffer => self.buffer_log.buffer(inner),
             Part::TowerTimeout => erase(TimeoutLayer::new(secs(15)).layer(inner)),
         })
     }

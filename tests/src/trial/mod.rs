@@ -19,6 +19,7 @@ pub use caller::Ending;
 pub use fault::Fault;
 pub use setup::Setup;
 pub use upstream::World;
+pub(crate) use upstream::number_in;
 
 use crate::{Layers, Part, Stack, erase, secs};
 use audit::Evidence;

@@ -11,7 +11,7 @@ use tower_leeway::{
 };
 
 use super::upstream::routes;
-use crate::{Layers, Part, secs};
+use crate::{BufferLog, Layers, Part, secs};
 
 /// The settings of a trial's layers and providers.
 #[derive(Clone, Debug)]
@@ -106,6 +106,7 @@ impl Setup {
             budget: set_up!(Budget, BudgetLayer::new()),
             rate: set_up!(Rate, rate.max_queue(self.max_queue)),
             concurrency: set_up!(Concurrency, concurrency.max_queue(self.max_queue)),
+            buffer_log: BufferLog::default(),
         }
     }
 }

@@ -121,8 +121,9 @@ impl Service<Request<Body>> for World {
 }
 
 pub(super) fn number_of(request: &Received) -> usize {
-    request
-        .header(NUMBER_HEADER)
-        .and_then(|number| number.parse().ok())
-        .expect("a call's number")
+    number_in(&request.headers).expect("a call's number")
+}
+
+pub(crate) fn number_in(headers: &http::HeaderMap) -> Option<usize> {
+    headers.get(NUMBER_HEADER)?.to_str().ok()?.parse().ok()
 }

@@ -99,14 +99,13 @@ impl Evidence<'_> {
             .iter()
             .filter(|attempt| attempt.was_sent())
             .count();
-        // The loser of a hedge may be dropped inside a `Buffer`, where no layer can see if it left.
-        let unknowable =
-            setup.hedge_after.is_some() && self.trial.order.contains(&Part::TowerBuffer);
+        // No layer can tell whether a request that it gave up inside a `Buffer` had left.
+        let unknowable = self.layers.buffer_log.of(number).dropped;
         let seen = sends[number].len();
         require!(
             found,
             TrueReport,
-            (seen..=seen + usize::from(unknowable)).contains(&reported),
+            (seen..=seen + unknowable).contains(&reported),
             "{reported} sends were reported"
         );
 

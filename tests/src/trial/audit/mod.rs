@@ -11,7 +11,7 @@ use tower_leeway::Budget;
 
 use super::upstream::{HOSTS, number_of};
 use super::{Ending, Trial, World};
-use crate::{Layers, ms};
+use crate::{Layers, Part, ms};
 
 /// The resolution of tokio's timer.
 const TICK: Duration = ms(1);
@@ -145,7 +145,12 @@ impl Evidence<'_> {
             // Of sends at one instant, those that were turned away are taken to have come first.
             sends[number].sort_by_key(|sent| (sent.request.at, sent.may_have_acted()));
             let mut found = Vec::new();
-            let in_time = *took <= call.deadline.unwrap_or(setup.deadline) + TICK;
+            // A deadline runs from when the call reaches the first of our layers.
+            let unseen = match order.first() {
+                Some(Part::TowerBuffer) => self.layers.buffer_log.of(number).held,
+                _ => Duration::ZERO,
+            };
+            let in_time = *took <= unseen + call.deadline.unwrap_or(setup.deadline) + TICK;
             require!(
                 found,
                 Deadline,
