@@ -90,10 +90,7 @@ impl Route<'_> {
     ) -> Pin<Box<dyn Future<Output = Option<Answered<N>>> + Send + 'a>> {
         Box::pin(async move {
             events::overdue(self.name(slow));
-            let mut route = match second {
-                Second::OtherProvider => self.beside(slow),
-                Second::SameProvider => self.clone(),
-            };
+            let mut route = self.beside(slow, second);
             let outcome = route.run(&mut request.clone(), next).await;
             let is_winner =
                 |index: &usize| outcome.class.provider.as_deref() == Some(self.name(*index));

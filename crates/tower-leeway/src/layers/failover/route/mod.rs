@@ -17,6 +17,7 @@ use self::preference::Preference;
 use self::round::Round;
 use super::ProviderFailoverLayer;
 use super::affinity::Affinity;
+use super::overdue::Second;
 use super::plan::Plan;
 use super::state::RequestState;
 use super::strategy::Order;
@@ -172,10 +173,12 @@ impl<'a> Route<'a> {
         &self.layer.members[index].provider.name
     }
 
-    /// The route through the other providers, while an attempt at `index` is out.
-    pub(super) fn beside(&self, index: usize) -> Self {
+    /// The route for a `second` attempt, while the one at `index` is out.
+    pub(super) fn beside(&self, index: usize, second: Second) -> Self {
         let mut rest = self.clone();
-        rest.order.retain(|other| *other != index);
+        if second == Second::OtherProvider {
+            rest.order.retain(|other| *other != index);
+        }
         rest.slow.push(index);
         rest
     }

@@ -239,3 +239,21 @@ async fn a_provider_that_keeps_flapping_is_ridden_out_by_backoff() {
         last_third.max()
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_overdue_attempt_counts_against_the_providers_that_a_call_may_use() {
+    let a = Upstream::openai().script([Reply::normal(), limited(20)]);
+    let b = Upstream::openai().script([Reply::normal(), Reply::reset()]);
+    let c = Upstream::openai().script([Reply::normal(), Reply::hang()]);
+    let client = stacked(&failover(3).max_providers(2), &[&a, &b, &c]);
+    client.send(ask()).await;
+    for number in 0..3 {
+        let before = [&a, &b, &c].map(Upstream::received);
+        client.send(prompt("m", number)).await;
+        let after = [&a, &b, &c].map(Upstream::received);
+        assert!(
+            (0..3).any(|at| before[at] == after[at]),
+            "{before:?} {after:?}"
+        );
+    }
+}
