@@ -189,10 +189,12 @@ impl Route<'_> {
         {
             return true;
         }
-        // At other APIs a 404 or a declined card is an answer, whichever provider gives it.
+        // At other APIs a 404 is an answer, whichever provider gives it. So is a 402 to a request that
+        // may be a payment, which another provider must not be asked to make.
         match outcome.response().map(|response| response.status()) {
             _ if request.is_inference() => kind.is_some() || self.is_fallback(index),
             Some(StatusCode::NOT_IMPLEMENTED) => true,
+            Some(StatusCode::PAYMENT_REQUIRED) => request.head.method.is_safe(),
             Some(StatusCode::BAD_REQUEST) => self.is_fallback(index),
             _ => false,
         }

@@ -107,6 +107,8 @@ async fn at_other_apis_a_404_or_a_declined_card_is_an_answer() {
         chain(&client.send(post("/charges", "amount=1")).await),
         "a:402"
     );
+    // A read pays for nothing, so its 402 is about the account at that provider.
+    assert_eq!(chain(&client.send(get("/items/7")).await), "a:402 b:200");
 }
 
 #[tokio::test(start_paused = true)]
