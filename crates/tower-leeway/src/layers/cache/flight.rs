@@ -14,6 +14,7 @@ use super::key::Key;
 use super::reply::StoredReply;
 use crate::call::gate::MAX_QUEUE;
 use crate::call::{Call, Priority, SharedRecord};
+use crate::inspect::reading::Verdict;
 
 #[derive(Default)]
 pub(super) struct Flights {
@@ -45,6 +46,17 @@ pub(crate) enum FlightResult {
     Unshareable,
     /// The leader was cancelled or refused, so one of the followers takes over.
     Abandoned,
+}
+
+impl FlightResult {
+    /// Whether it is a failure that a later send may not meet.
+    pub(super) fn is_transient(&self) -> bool {
+        match self {
+            Self::Reply(reply) => matches!(reply.verdict(), Verdict::Transient),
+            Self::Unreachable => true,
+            Self::Unshareable | Self::Abandoned => false,
+        }
+    }
 }
 
 pub(super) enum Role<'a> {
@@ -120,6 +132,11 @@ pub(super) struct Follower {
 }
 
 impl Follower {
+    /// Whether the leader has used some of its sends already.
+    pub(super) fn is_late(&self) -> bool {
+        self.leader.recall(|record| record.sent().next().is_some())
+    }
+
     /// The leader's result, or `None` if the deadline of `call` comes first.
     pub(super) async fn result(mut self, call: &Call) -> Option<FlightResult> {
         let result = pin!(async {

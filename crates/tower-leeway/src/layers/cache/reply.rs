@@ -11,6 +11,7 @@ use http::{HeaderMap, HeaderValue, Response, StatusCode, Version};
 use crate::call::body::Body;
 use crate::call::frame::{Classification, Outcome, Reply};
 use crate::call::report::{Delivery, Source};
+use crate::inspect::reading::Verdict;
 
 /// A smaller body may be a slice that pins a much larger read buffer, and so is copied.
 const SMALL_BODY: usize = 256 << 10;
@@ -77,6 +78,10 @@ impl StoredReply {
             class,
             size,
         }))
+    }
+
+    pub(super) fn verdict(&self) -> Verdict {
+        self.class.verdict()
     }
 
     /// Roughly the memory that it takes.

@@ -52,7 +52,7 @@ impl DedupeCacheLayer {
         policy: &mut ReadPolicy,
         remote_version: u64,
     ) -> Found<'_, E> {
-        let Self { state, .. } = self;
+        let (Self { state, .. }, mut has_followed) = (self, false);
         loop {
             let version = state.versions.get(&request.head.uri);
             let key = Key::of(request, policy, version.wrapping_add(remote_version));
@@ -76,9 +76,12 @@ impl DedupeCacheLayer {
                     };
                 }
             };
+            let is_late = !std::mem::replace(&mut has_followed, true) && follower.is_late();
             match follower.result(&request.call).await {
                 None => return Found::Outcome(Refusal::deadline().into()),
                 Some(FlightResult::Abandoned) => {}
+                // Its own retries would have gone on for longer than the leader's did.
+                Some(result) if is_late && result.is_transient() => {}
                 Some(result) => {
                     return outcome_of(&result, request).map_or(Found::Nothing, Found::Outcome);
                 }

@@ -141,3 +141,17 @@ async fn an_urgent_call_does_not_follow_a_batch_call() {
             < secs(1)
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn followers_that_came_late_to_a_failing_leader_try_once_more_together() {
+    let provider = Upstream::silent().script([500; 5]).network_delay(ms(5));
+    let client = LeewayLayer::default().layer(provider.clone());
+    let early = [client.spawn(get(URL)), client.spawn(get(URL))];
+    sleep(secs(1)).await;
+    let late = client.send_all((0..10).map(|_| get(URL))).await;
+    assert!(late.iter().all(|response| response.status() == 200));
+    for call in early {
+        assert_eq!(call.await.unwrap().status(), 500);
+    }
+    assert_eq!(provider.received(), 6);
+}
