@@ -106,7 +106,9 @@ impl Reservation {
         let attempts: SmallVec<_> = (self.first_attempt..record.attempts.len())
             .filter(|&index| {
                 let attempt = &record.attempts[index];
-                is_own(attempt) && attempt.delivery.may_have_acted()
+                // A 5xx that the concurrency layer took for a full server is a call all the same.
+                let has_failed = attempt.status.is_some_and(|it| it.is_server_error());
+                is_own(attempt) && (attempt.delivery.may_have_acted() || has_failed)
             })
             .collect();
         let is_served = |&index: &usize| record.attempts[index].delivery == Delivery::Served;
