@@ -13,7 +13,11 @@ use crate::inspect::reading::Verdict;
 /// provider's health, and a new send would wait beneath until there is room.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Overflow {
+    /// The limit has stood its trial, or the provider has stated it.
     Known,
+    OnTrial,
+    /// The rejections before this one look like overflows too, and a limit goes on trial.
+    Suspected,
     /// It has only now become clear that the rejections before this one were overflows too, so any
     /// rate that was measured from them is wrong.
     Discovered,

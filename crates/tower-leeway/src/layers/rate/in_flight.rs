@@ -125,9 +125,7 @@ impl<'a> InFlight<'a> {
     fn overflowed(&mut self, overflow: Overflow, now: Instant) {
         self.0.redeem(now, |pacer, call| {
             pacer.release(now, call);
-            if overflow == Overflow::Discovered {
-                pacer.forget_unreported_limit(now);
-            }
+            pacer.overflowed(now, overflow);
         });
     }
 

@@ -8,6 +8,7 @@ use super::ceiling::LocalCeilings;
 use super::journal::CallResult;
 use super::quota::{Cause, Demand, Quota, QuotaStatus, Reply, Ticket, Wait};
 use super::sharing::SharedQuota;
+use crate::call::Overflow;
 use crate::call::advice::Reason;
 use crate::call::gate::{Blocked, Capacity};
 use crate::inspect::reading::Verdict;
@@ -86,6 +87,19 @@ impl Pacer {
             shared.forget(now);
         }
         self.quota.forget_unreported_limit(now);
+    }
+
+    /// A call was rejected for want of a slot, as those that were taken for a rate may have been.
+    pub(super) fn overflowed(&mut self, now: Instant, overflow: Overflow) {
+        match overflow {
+            // A fleet's journal can only forget a limit.
+            Overflow::Suspected if self.shared.is_none() => {
+                self.quota.set_unreported_limit_aside(now);
+            }
+            Overflow::Suspected | Overflow::Discovered => self.forget_unreported_limit(now),
+            Overflow::Known => self.quota.drop_limit_set_aside(),
+            Overflow::OnTrial => {}
+        }
     }
 
     /// For a 5xx that reads as a rate limit: whether the server is down, since a limit would have

@@ -258,3 +258,40 @@ async fn a_reset_forgets_the_limit() {
     stack.reset();
     assert_eq!(learned(&layer), []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_bucket_that_refills_in_under_a_second_is_paced_as_a_rate() {
+    for (size, rate) in [(3, 25), (8, 30), (16, 80), (40, 300)] {
+        fastrand::seed(size);
+        let bucket = Quota::bucket(size, secs(size) / rate);
+        let provider =
+            (Upstream::silent().quota(bucket).network_delay(ms(8))).latency_with(varied(ms(150)));
+        let ((stack, layer), calls) = (stack(), 40 * rate as usize);
+        work(&stack.layer(provider.clone()), rate as usize, calls, ask).await;
+        let (time, failed) = (provider.elapsed(), failed(&provider));
+        assert!(time < secs(45), "{size} at {rate}: {time:?}");
+        assert!(failed < calls * 3 / 100, "{size} at {rate}: {failed}");
+        assert_eq!(learned(&layer), [], "{size} at {rate}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_number_of_rejections_in_a_row_may_lower_a_limit() {
+    let provider = provider(Slots::rejecting(100, Reply::too_many_concurrent(429)));
+    let client = stack().0.layer(provider.clone());
+    work(&client, 150, 600, ask).await;
+    (0..90).for_each(|_| provider.enqueue(Reply::too_many_concurrent(429).after(ms(200))));
+    work(&client, 150, 600, ask).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_5xx_from_a_full_server_counts_as_a_call() {
+    let provider = provider(Slots::rejecting(1, Reply::too_many_concurrent(503)));
+    let budget = crate::Budget::calls(10);
+    let options = CallOptions::new().budget(budget.clone()).max_attempts(1);
+    let client = stack().0.layer(provider.clone());
+    client
+        .send_all([(); 2].map(|()| ask().with(options.clone())))
+        .await;
+    assert_eq!((failed(&provider), budget.spent().calls), (1, 2));
+}

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::noise::{Rejection, Scope};
 use super::streak::{FIRST_BACKOFF, Streak};
-use super::unreported::{Confidence, FIRST_WAIT};
+use super::unreported::{Confidence, FIRST_WAIT, Unreported};
 use super::{Cause, Quota, Reply, Seconds, Ticket, Witness};
 use crate::inspect::reading::Verdict;
 
@@ -57,6 +57,9 @@ impl Quota {
         self.refund(&ticket);
         self.ramp.refund(self.latest);
         self.noise.unsent();
+        if ticket.number + 1 == self.sends && ticket.sent == self.last_tried {
+            self.last_tried = self.tried_before;
+        }
         if let Some(streak) = &mut self.streak {
             streak.probe.take_if(|probe| probe.number == ticket.number);
         }
@@ -64,9 +67,22 @@ impl Quota {
 
     /// The rejections that no reported limit explained had another cause than a rate.
     pub(crate) fn forget_unreported_limit(&mut self, now: Instant) {
+        self.unreported = Unreported::default();
+        self.set_unreported_limit_aside(now);
+    }
+
+    /// They may have had one. Calls go faster to find out, and the measurements are kept meanwhile.
+    pub(crate) fn set_unreported_limit_aside(&mut self, now: Instant) {
         let new = self.forgotten(now);
-        (self.pause, self.streak) = (new.pause, new.streak);
-        (self.unreported, self.ramp) = (new.unreported, new.ramp);
+        (self.pause, self.streak, self.ramp) = (new.pause, new.streak, new.ramp);
+        self.unreported.set_aside();
+    }
+
+    /// The other cause has been confirmed.
+    pub(crate) fn drop_limit_set_aside(&mut self) {
+        if self.unreported.is_set_aside() {
+            self.drop_unreported_limit();
+        }
     }
 
     /// Ends the streak if its probe has gone unrejected for long enough.
@@ -91,7 +107,9 @@ impl Quota {
         }
         self.resumed_from = probe.number;
         self.noise.clear();
-        if !streak.is_reported {
+        // Room long before the end of a stated wait shows that the wait says nothing of a rate.
+        let was_misstated = streak.full_until > probe.sent + FIRST_WAIT;
+        if !streak.is_reported && !was_misstated {
             // Calls that left just after the last rejected one may have overtaken it.
             streak.admitted = (self.history.total() - self.history.since(probe.sent - 1e-6)).calls;
             if !self.unreported.is_suspected() {
@@ -211,8 +229,9 @@ impl Quota {
 
     /// Decides for whom a rejection that no reported limit explains is more than noise.
     fn weigh(&mut self, ticket: &Ticket, states_wait: bool, witness: Witness) -> Option<Scope> {
-        // To drop a guess slows calls very little.
-        if self.unreported.is_guessing() && witness != Witness::Suspect && self.stake() < 1.0 {
+        // To drop a guess slows calls very little, and a limit that was set aside has been seen before.
+        let is_cheap = self.unreported.is_guessing() && self.stake() < 1.0;
+        if (is_cheap || self.unreported.is_set_aside()) && witness != Witness::Suspect {
             self.noise.skip(ticket.number);
             return Some(Scope::Everyone);
         }

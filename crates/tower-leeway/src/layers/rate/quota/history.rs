@@ -1,6 +1,6 @@
 //! What was sent, and when.
 
-use std::ops::{Add, Mul, Sub};
+use std::ops::{Add, Mul, Range, Sub};
 
 use super::Seconds;
 
@@ -48,6 +48,13 @@ impl Sub for Load {
     fn sub(self, other: Self) -> Self {
         self + other * -1.0
     }
+}
+
+/// How many calls a bucket was short of full.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Drawdown {
+    pub(super) at_end: f64,
+    pub(super) deepest: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -130,6 +137,24 @@ impl History {
     pub(super) fn reach_back(&self, too_much: impl Fn(Load) -> bool) -> Option<Seconds> {
         let count = (self.marks).partition_point(|mark| too_much(self.total - mark.before));
         self.marks[..count].last().map(|mark| mark.last)
+    }
+
+    /// How far the calls sent during `span` would have drawn down a bucket that regains `rate`, and
+    /// that was full before them.
+    pub(super) fn drawdown(&self, span: &Range<Seconds>, rate: f64) -> Drawdown {
+        let (mut depth, mut deepest, mut time) = (0.0, 0.0, span.start);
+        let first = self.first_mark(|mark| mark.first >= span.start);
+        for index in first..self.first_mark(|mark| mark.first > span.end) {
+            let mark = self.marks[index];
+            let calls = (self.sum_from(index) - self.sum_from(index + 1)).calls;
+            depth = f64::max(depth - rate * (mark.first - time), 0.0);
+            depth = f64::max(depth + calls - rate * (mark.last - mark.first), 0.0);
+            (deepest, time) = (depth.max(deepest), mark.last);
+        }
+        Drawdown {
+            at_end: depth - rate * (span.end - time).max(0.0),
+            deepest,
+        }
     }
 
     /// Searches back from the newest mark in growing steps, since most questions are about the

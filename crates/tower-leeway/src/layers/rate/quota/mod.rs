@@ -80,6 +80,8 @@ pub(crate) struct Quota {
     resumed_from: u64,
     /// When a call was last sent or rejected.
     last_tried: Seconds,
+    /// The same before the latest call, in case that is not sent after all.
+    tried_before: Seconds,
     /// A call that has gone this long without a rejection was admitted.
     rejection_delay: Seconds,
     has_seen_rejection: bool,
@@ -108,6 +110,7 @@ impl Quota {
             open_calls_at_test: 0.0,
             resumed_from: 0,
             last_tried: 0.0,
+            tried_before: 0.0,
             rejection_delay: FIRST_REJECTION_DELAY,
             has_seen_rejection: false,
             has_short_waits: false,
@@ -123,10 +126,11 @@ impl Quota {
     pub(crate) fn check(&mut self, now: Instant, demand: &Demand) -> Result<(), Wait> {
         let time = self.advance(now);
         self.end_streak_if_admitted(time);
-        let Some(wait) = self.reported_wait(time, demand) else {
-            return self.check_pace(time, demand);
-        };
         let is_probe = !demand.repeat && time >= self.last_tried + PROBE_INTERVAL;
+        let Some(wait) = self.reported_wait(time, demand) else {
+            return (self.check_pace(time, demand))
+                .or_else(|wait| is_probe.then_some(()).ok_or(wait));
+        };
         // A batch call that only the floor holds back has nothing to find out.
         match is_probe && !(demand.priority.is_background() && self.has_room(now)) {
             true => Ok(()),
@@ -299,7 +303,7 @@ impl Quota {
         };
         self.sends += 1;
         self.in_flight += 1;
-        self.last_tried = now;
+        self.tried_before = std::mem::replace(&mut self.last_tried, now);
         ticket
     }
 

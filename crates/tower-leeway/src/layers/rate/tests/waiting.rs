@@ -219,3 +219,16 @@ async fn stray_rejections_under_light_traffic_do_not_slow_a_later_burst() {
     client.work(100, 1).await;
     assert_seconds(provider.elapsed() - start, 0.0..=10.0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stated_wait_that_proves_false_is_not_taken_for_the_length_of_a_window() {
+    let provider = Upstream::silent().script([429, 429]);
+    let client = Client::new(&provider);
+    client.work(2, 3).await;
+    provider.enqueue(retry_after(86_400));
+    assert_eq!(client.call().await.status(), 429);
+    sleep(SECOND * 301).await;
+    let start = tokio::time::Instant::now();
+    client.work(1, 30).await;
+    assert_seconds(start.elapsed(), 0.0..=30.0);
+}

@@ -34,6 +34,11 @@ const CALLS_PER_SLOT_BETWEEN_FALLS: f64 = 3.0;
 const CALLS_BETWEEN_SHARED_FALLS: f64 = 12.0;
 /// A trial ends when the edge has been confirmed twice and this many calls have been served.
 const CALLS_ON_TRIAL: u64 = 8;
+/// A rate takes longer to show, so after a bare 429 each slot must also have served this many.
+const ROUNDS_ON_TRIAL: u64 = 2;
+/// So many bare 429s away from the edge refute the limit. Each one at the edge makes up for a part of one.
+const MAX_MISSES: f64 = 6.0;
+const MISSES_PER_HIT: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Standing {
@@ -73,6 +78,8 @@ pub(super) struct Limit {
     /// While the limit is falling, how far beneath a rejection's count to go next.
     descent: Option<usize>,
     falls_left: f64,
+    /// How many rejections have lately missed the edge.
+    misses: f64,
 }
 
 impl Limit {
@@ -116,6 +123,7 @@ impl Limit {
             informed_from: open.next_id(),
             descent: None,
             falls_left: MAX_FALLS,
+            misses: 0.0,
         }
     }
 
@@ -178,7 +186,7 @@ impl Limit {
         self.stall = (now, 0);
         if let Standing::OnTrial(since) = self.standing
             && self.confirmations > 1
-            && open.served() >= since + CALLS_ON_TRIAL
+            && open.served() >= since + self.calls_on_trial()
         {
             self.standing = Standing::Established;
         }
@@ -247,6 +255,11 @@ impl Limit {
         if !is_within && is_in_doubt && rejection.may_be_the_requests_fault() {
             return Finding::default();
         }
+        let is_falling = is_within && self.descent.is_some();
+        if is_informed && !is_falling && self.looks_like_rate(rejection, is_at_edge) {
+            self.standing = Standing::Refuted;
+            return Finding::default();
+        }
         if !is_within {
             self.met_edge(rejection, is_at_edge, is_informed);
         } else if !self.fell(rejection, is_stated) {
@@ -265,10 +278,33 @@ impl Limit {
         (self.step, self.informed_from) = (1, open.next_id());
         (self.signal, self.last_reached) = (Some(rejection.signal), rejection.arrived);
         Finding {
-            overflow: Some(Overflow::Known),
+            overflow: Some(match self.is_established() {
+                true => Overflow::Known,
+                false => Overflow::OnTrial,
+            }),
             is_at_edge,
             is_sure: self.is_established() || rejection.signal != Signal::Shed,
             was_futile: false,
+        }
+    }
+
+    /// Under a rate the count of open calls is steady too, but it wanders by a few. So this keeps score
+    /// of the bare 429s that miss the edge, and returns whether they are too many.
+    fn looks_like_rate(&mut self, rejection: &Rejection, is_at_edge: bool) -> bool {
+        if rejection.signal != Signal::Bare || self.is_shared {
+            return false;
+        }
+        self.misses = match is_at_edge && rejection.is_at(self.edge) {
+            true => (self.misses - MISSES_PER_HIT).max(0.0),
+            false => self.misses + 1.0,
+        };
+        self.misses >= MAX_MISSES
+    }
+
+    fn calls_on_trial(&self) -> u64 {
+        match self.signal {
+            Some(Signal::Bare) => CALLS_ON_TRIAL.max(ROUNDS_ON_TRIAL * self.edge as u64),
+            _ => CALLS_ON_TRIAL,
         }
     }
 
@@ -302,7 +338,7 @@ impl Limit {
         let below = descent.filter(|_| !self.is_shared).unwrap_or(0);
         self.slots = (rejection.open.saturating_sub(below).min(self.slots)).max(1);
         (self.edge, self.at_least, self.at_most) = (self.slots, 0, rejection.at_most);
-        self.descent = Some(2 * below + 1);
+        self.descent = Some(below.saturating_mul(2) | 1);
         self.confirmations = 0;
         true
     }

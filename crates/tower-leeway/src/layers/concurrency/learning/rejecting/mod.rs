@@ -135,7 +135,10 @@ impl Rejecting {
                 finding.was_futile = suspicion.add(rejection, open);
             }
             refuted => {
-                let was_tested = |old: &Suspicion| old.has_turned_over(rejection, open);
+                // A rate is the likelier cause of a bare 429, so any disagreement counts.
+                let was_tested = |old: &Suspicion| {
+                    rejection.signal == Signal::Bare || old.has_turned_over(rejection, open)
+                };
                 let more = u32::from(refuted.as_ref().is_some_and(was_tested));
                 self.doubt = self.doubt.saturating_add(more);
                 *refuted = Some(Suspicion::new(rejection, open));
@@ -145,9 +148,12 @@ impl Rejecting {
         if let Some(suspicion) = self.suspicion.take_if(is_proven) {
             self.limit = Some(Limit::new(suspicion.slots(), rejection, open));
             finding.is_sure = rejection.signal != Signal::Shed;
-            finding.overflow = Some(match self.left_to_pacer.take() == Some(rejection.signal) {
-                true => Overflow::Discovered,
-                false => Overflow::Known,
+            let was_paced = self.left_to_pacer.take() == Some(rejection.signal);
+            finding.overflow = Some(match (was_paced, rejection.signal == Signal::Stated) {
+                (true, true) => Overflow::Discovered,
+                (true, false) => Overflow::Suspected,
+                (false, true) => Overflow::Known,
+                (false, false) => Overflow::OnTrial,
             });
         }
         finding

@@ -85,6 +85,12 @@ impl Rejection {
         self.signal == Signal::Shed && self.arrived - self.sent > longest
     }
 
+    /// Whether it came with `edge` calls open, give or take those that may have overtaken it.
+    pub(super) fn is_at(&self, edge: usize) -> bool {
+        let blur = self.open.saturating_sub(self.at_least) + with_jitter(edge) - edge;
+        self.open.abs_diff(edge) <= blur + 1
+    }
+
     pub(crate) fn calls_in_the_way(&self) -> usize {
         self.at_most
     }

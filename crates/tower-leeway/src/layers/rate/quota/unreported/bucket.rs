@@ -1,10 +1,10 @@
 //! An unreported limit that refills steadily.
 //!
 //! Calls go at the least rate that the count allows, or at a guess above it. A bucket that was full
-//! has spilled some of its refill, which a count leaves out. So a test that finds many calls to spare is
-//! repeated before the bucket can fill again, and a bucket too small to spare any is guessed at.
+//! has spilled some of its refill, which a count leaves out. How far the calls can have drawn it down
+//! tells whether it has, and what to guess. A test before it can fill again then settles the rate.
 
-use super::refill::{Exhaustion, JITTER, Refill};
+use super::refill::{Exhaustion, JITTER, Refill, highest_rate};
 use super::{Measured, test_interval};
 use crate::layers::rate::bucket::TokenBucket;
 use crate::layers::rate::quota::history::History;
@@ -25,16 +25,28 @@ const URGENT_EXCESS: f64 = 0.5;
 /// Past this share, the pace no longer spaces calls to speak of.
 const WIDE_OPEN: f64 = 10.0;
 /// A measurement is tested once this many times its calls have gone.
-const EXTRAPOLATION: f64 = 6.0;
-/// After a surprise the pace is this share of the last, for so many calls. A test then measures it.
-const CUT: (f64, f64) = (0.7, 8.0);
+const EXTRAPOLATION: f64 = 4.0;
+/// After a surprise the pace is this share of the last. A test soon measures it.
+const CUT: f64 = 0.7;
+/// A test that is to follow soon comes after this many calls, which give the bucket some to spare.
+const CALLS_BEFORE_RETEST: f64 = 8.0;
+/// The calls this long before the first streak show how much the bucket holds.
+const OPENING: Seconds = 10.0;
 /// A test that finds this many calls to spare may have found the bucket full.
-const SURPLUS: f64 = 1.5;
+const SURPLUS: f64 = 2.5;
+/// A bucket that has just rejected a test is taken to hold this part of a call.
+const LEFT_OVER: f64 = 0.5;
+/// The likely rate is tried if it is this many times the counted one.
+const LIKELY_SPILL: f64 = 1.02;
+/// A test follows soon if the rate may be this many times as high, unless it is under so many calls a
+/// second, where a rejection weighs more.
+const POSSIBLE_SPILL: f64 = 1.15;
+const RATE_WORTH_A_TEST: f64 = 4.0;
 /// A test that raises the rate by this factor has not found its top, and is repeated after so many calls.
 const RISE: f64 = 1.1;
 const CALLS_AFTER_RISE: f64 = 16.0;
-/// A bucket that may have spilled is tested at once if it admits this many calls in a second.
-const CALLS_WORTH_A_TEST: f64 = 6.0;
+/// A bucket is large if it holds the refill of this many seconds.
+const LARGE: Seconds = 2.5;
 /// Above this rate, the next whole number is too near to be worth a guess.
 const MAX_WHOLE_GUESS: f64 = 12.0;
 /// A guess is at most this many times what has been measured.
@@ -51,6 +63,8 @@ pub(super) struct Bucket {
     too_fast: f64,
     /// The most calls that it is known to hold.
     capacity: f64,
+    /// The limit has not been seen to change since this time.
+    steady_since: Seconds,
     /// The latest time that it ran empty.
     last: Exhaustion,
     pace: TokenBucket,
@@ -62,35 +76,51 @@ pub(super) struct Bucket {
 }
 
 impl Bucket {
-    /// The bucket that was empty at `first`, and again in `streak`. It admitted `burst` calls in the
-    /// second before it first ran empty, and has stayed empty through a `gap`.
+    /// The bucket that was empty at `first`, and again in `streak`. It has stayed empty through a `gap`.
     pub(super) fn measured_from(
         first: Exhaustion,
         streak: &Streak,
-        burst: f64,
         gap: Seconds,
+        history: &History,
     ) -> Self {
         let mut refill = first.until(Exhaustion::entering(streak, 0.0));
         refill.time = refill.time.max(gap * refill.calls);
-        let mut bucket = Self::new(refill, (burst - refill.rate() / 2.0).max(1.0));
-        // If it took about as many calls again after a second's wait, that second may have filled it.
-        let calls = streak.admitted - first.admitted;
-        let was_full = calls >= 0.6 * burst && refill.time >= 1.0 && refill.time < 1.6;
-        let guess = if was_full {
-            calls
-        } else {
-            refill.rate().round()
-        };
+        let mut bucket = Self::new(refill, 1.0, first.at - OPENING);
         let most = refill.rate() * (1.0 + refill.relative_error());
-        bucket.guess = Some(guess).filter(|it| {
-            *it > refill.least_rate() && (was_full || *it <= most.min(MAX_WHOLE_GUESS))
-        });
+        bucket.guess = Some(refill.rate().round())
+            .filter(|it| *it > refill.least_rate() && *it <= most.min(MAX_WHOLE_GUESS));
+        let test_after = bucket.allow_for_spill(0.0, streak, history);
         let mut bucket = bucket.restarted(Exhaustion::leaving(streak, 0.0), Some(streak));
-        // It may also have filled far sooner and spilled the rest, which a test from empty will show.
-        if was_full && calls >= CALLS_WORTH_A_TEST {
-            bucket.calls_to_test = bucket.calls_to_test.min(calls / 2.0);
-        }
+        bucket.calls_to_test = bucket.calls_to_test.min(test_after);
         bucket
+    }
+
+    /// Guesses at a higher rate if the counts seem to have left out a spill. Returns after how many
+    /// calls to test the bucket, which is before it can fill again if they may have. The pace was
+    /// `before` until this `streak`.
+    fn allow_for_spill(&mut self, before: f64, streak: &Streak, history: &History) -> f64 {
+        let span = self.steady_since..streak.full_until.max(streak.last_rejected);
+        let highest = |left_over| highest_rate(history, &span, self.refill.least_rate(), left_over);
+        // Two bursts that are alike say little of the rate, where a burst and a test say much.
+        let likely = highest(if self.is_testing() { LEFT_OVER } else { 0.0 });
+        let possible = highest(1.0);
+        let counted = self.refill.rate() * (1.0 + self.refill.relative_error());
+        let has_spilled = likely > counted.max(self.rate()) * LIKELY_SPILL;
+        self.guess = match has_spilled {
+            true => Some(likely),
+            // A large bucket has spilled nothing, so a guess above its count is wrong.
+            false => {
+                (self.guess).filter(|guess| *guess <= counted || self.capacity <= LARGE * guess)
+            }
+        };
+        let rate = self.rate();
+        // A test that found no more than the last would only find the same again.
+        let is_open = possible > rate * POSSIBLE_SPILL && rate > before * LIKELY_SPILL;
+        self.capacity = history.drawdown(&span, likely.max(rate)).deepest.max(1.0);
+        match has_spilled || (is_open && rate >= RATE_WORTH_A_TEST) {
+            true => (2.0 * self.capacity + CALLS_BEFORE_RETEST) * (rate / possible).min(1.0),
+            false => f64::INFINITY,
+        }
     }
 
     /// A bucket at the rate of `limit`, which may be wrong by the share `error`.
@@ -100,11 +130,12 @@ impl Bucket {
             time: limit.seconds,
             error: error * limit.calls,
         };
-        Self::new(refill, (refill.rate() / 2.0).max(1.0)).restarted(last, None)
+        Self::new(refill, (refill.rate() / 2.0).max(1.0), last.at).restarted(last, None)
     }
 
-    fn new(refill: Refill, capacity: f64) -> Self {
+    fn new(refill: Refill, capacity: f64, steady_since: Seconds) -> Self {
         Self {
+            steady_since,
             refill,
             guess: None,
             too_fast: f64::INFINITY,
@@ -154,19 +185,20 @@ impl Bucket {
     }
 
     /// The bucket after it has run empty again.
-    pub(super) fn revised(mut self, streak: &Streak) -> Self {
+    pub(super) fn revised(mut self, streak: &Streak, history: &History) -> Self {
         let rate = self.rate();
         let recent = self.last.until(Exhaustion::entering(streak, rate));
-        let surplus = recent.calls - rate * recent.time;
         let mut test_after = f64::INFINITY;
         if let Some(excess) = self.excess {
-            self.add(recent);
-            if surplus >= (SURPLUS + recent.error).max(0.7 * self.capacity) {
-                (test_after, self.too_fast) = (0.0, f64::INFINITY);
+            let surplus = recent.calls - rate * recent.time;
+            if surplus >= SURPLUS.max(0.7 * self.capacity) {
+                test_after = CALLS_BEFORE_RETEST;
             }
-            self.capacity = self.capacity.max(surplus.min(rate));
-            self.guess_below(rate * (1.0 + excess));
+            self.add(recent);
+            self.guess_below(rate, rate * (1.0 + excess));
+            test_after = test_after.min(self.allow_for_spill(rate, streak, history));
             if self.rate() > RISE * rate {
+                self.too_fast = f64::INFINITY;
                 test_after = test_after.min(CALLS_AFTER_RISE);
             }
         } else if self.guess.is_some() && recent.calls < CALLS_TO_PROVE_GUESS {
@@ -174,10 +206,10 @@ impl Bucket {
             self.add(recent);
         } else {
             // The limit has fallen, and a long count is mostly from before it did.
-            let (share, calls) = CUT;
+            let calls = CALLS_BEFORE_RETEST;
             let cut = Refill {
                 calls,
-                time: calls / (share * rate),
+                time: calls / (CUT * rate),
                 error: 0.0,
             };
             self.refill = if recent.rate() < cut.rate() {
@@ -186,6 +218,7 @@ impl Bucket {
                 cut
             };
             (self.guess, self.too_fast, test_after) = (None, rate, calls);
+            self.steady_since = streak.first_rejected;
         }
         if recent.calls <= 2.0 && streak.failed_probes > 0 && streak.longest_gap * self.rate() > 1.0
         {
@@ -209,25 +242,33 @@ impl Bucket {
             return;
         }
         let both = self.refill.then(recent);
+        let agrees = recent.agrees_with(self.refill);
+        // The highest of many short counts would be too high.
+        if agrees && recent.calls < self.refill.calls {
+            self.refill = both;
+            return;
+        }
         let counts = [self.refill, recent]
             .into_iter()
-            .chain(recent.agrees_with(self.refill).then_some(both));
-        let best = counts.max_by(|one, other| one.least_rate().total_cmp(&other.least_rate()));
+            .chain(agrees.then_some(both));
+        let bound = |count: &Refill| (count.calls - count.error) / count.time;
+        let best = counts.max_by(|one, other| bound(one).total_cmp(&bound(other)));
         self.refill = best.unwrap_or(recent);
     }
 
-    /// Guesses at a rate under `peak`, the pace at which a test was rejected.
-    fn guess_below(&mut self, peak: f64) {
+    /// Guesses at a rate under `peak`, the pace at which a test was rejected. The pace before the test
+    /// had `held`.
+    fn guess_below(&mut self, held: f64, peak: f64) {
         let least = self.refill.least_rate();
-        let most = peak.min(MAX_GUESS * least);
+        let most = peak.min(MAX_GUESS * least.max(held));
         // Limits are mostly whole numbers a second.
         let guess = match least.ceil() {
-            whole if self.capacity > 2.5 * whole => None,
+            whole if self.capacity > LARGE * whole => None,
             _ if self.capacity < (0.75 * least + 0.5).max(2.0)
                 && least >= 2.0
                 && self.capacity < 4.0 =>
             {
-                Some(((least + most) / 2.0).floor())
+                Some(((least.max(held) + most) / 2.0).floor())
             }
             whole if whole <= most.min(MAX_WHOLE_GUESS) => Some(whole),
             _ if self.capacity < 2.0 && self.too_fast.is_infinite() && least < 0.66 => {

@@ -27,8 +27,6 @@ pub(super) const FIRST_WAIT: Seconds = 1.0;
 /// come quickly, one probe goes after the time of this many of them, and no sooner than a share of the wait.
 const CALLS_IN_FIRST_WAIT: f64 = 5.0;
 const MIN_FIRST_WAIT: f64 = 0.2;
-/// A bucket that has just admitted this many calls seldom fills within the wait.
-const SMALL_BUCKET: f64 = 64.0;
 /// A first streak is forgotten if no second follows in this time, plus four times its length.
 const MEASURING_TIME: Seconds = 10.0;
 /// A steady refill would have admitted this many calls while a window stays exhausted.
@@ -85,8 +83,8 @@ pub(super) struct Unreported {
     /// For how long the limit certainly stayed exhausted then.
     blocked_for: Seconds,
     longest_gap: Seconds,
-    /// The calls admitted before the first streak.
-    first_count: f64,
+    /// The concurrency layer has taken the rejections over, and may be wrong.
+    is_set_aside: bool,
     surprises: Surprises,
 }
 
@@ -160,6 +158,17 @@ impl Unreported {
             resumed_at: now,
             ..Self::default()
         }
+    }
+
+    /// Notes that the rejections have been put down to a limit on calls at once, which is on trial.
+    /// Calls must go faster to try it. Should it prove wrong, what has been measured still holds.
+    pub(super) fn set_aside(&mut self) {
+        self.test_now();
+        self.is_set_aside = self.is_suspected();
+    }
+
+    pub(super) fn is_set_aside(&self) -> bool {
+        self.is_set_aside
     }
 
     /// The calls a second at which to resume after a streak, where a window is to be filled.
@@ -281,6 +290,7 @@ impl Unreported {
             longest_gap: streak.longest_gap,
             streaks: self.streaks.saturating_add(1),
             surprises: self.surprises_with(streak),
+            is_set_aside: false,
             ..*self
         };
         let longest_block = self.blocked_for.max(next.blocked_for);
@@ -289,28 +299,25 @@ impl Unreported {
         let unknown = Window::new(streak.admitted - self.last.admitted);
         let recent = history.since(streak.began - FIRST_WAIT).calls;
         let is_first_probe = self.streaks == 0 && streak.failed_probes == 0;
-        let share = match is_first_probe && recent < SMALL_BUCKET {
+        let share = match is_first_probe {
             true => (CALLS_IN_FIRST_WAIT / recent.max(1.0)).clamp(MIN_FIRST_WAIT, 1.0),
             false => 1.0,
         };
         let remeasured = (Shape::Measuring(unknown), streak.began + share * FIRST_WAIT);
         let room_at;
         (next.shape, room_at) = match self.shape {
-            Shape::Unknown => {
-                next.first_count = recent;
-                remeasured
-            }
+            Shape::Unknown => remeasured,
             Shape::Measuring(window) => self.measure(window, streak, may_be_window, history),
             Shape::Window(window) if may_be_window && !window.is_better_paced() => {
                 let window = window.revised(streak, longest_block, history);
-                (Shape::Window(window), window.ends_at())
+                (Shape::Window(window), window.room_at(streak))
             }
             Shape::Window(window) => {
                 let bucket = Bucket::assumed(window.measured(), 0.2, next.last);
                 (Shape::Bucket(bucket), bucket.refilled_at())
             }
             Shape::Bucket(bucket) => {
-                let bucket = bucket.revised(streak);
+                let bucket = bucket.revised(streak, history);
                 let missed = streak.longest_gap * self.rate().unwrap_or(0.0);
                 match missed > 2.5 * MISSED_IN_A_WINDOW {
                     true => remeasured,
@@ -356,7 +363,7 @@ impl Unreported {
         if may_be_window && calls >= 2.0 && missed >= MISSED_IN_A_WINDOW + self.last.least {
             return (Shape::Window(window), window.ends_at());
         }
-        let bucket = Bucket::measured_from(self.last, streak, self.first_count, gap);
+        let bucket = Bucket::measured_from(self.last, streak, gap, history);
         (Shape::Bucket(bucket), bucket.refilled_at())
     }
 

@@ -1,10 +1,15 @@
 //! Measuring a bucket's refill by the calls that it admits between two moments when it is empty.
 
+use std::ops::Range;
+
 use crate::layers::rate::quota::Seconds;
+use crate::layers::rate::quota::history::History;
 use crate::layers::rate::quota::streak::Streak;
 
 /// How much the time that a call takes to reach the provider may vary.
 pub(super) const JITTER: Seconds = 0.01;
+/// A bucket is taken to regain at most this many times what was counted.
+const MAX_SPILL: f64 = 8.0;
 
 /// A moment when the provider's bucket had run empty.
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,6 +65,30 @@ impl Exhaustion {
             error: 1.0 - (self.least + later.least) / 2.0 + JITTER * calls / time,
         }
     }
+}
+
+/// The highest rate, from `least` up, at which a bucket could have held as little as `left_over` at the
+/// end of `span`.
+///
+/// A count leaves out what a full bucket has spilled. But a bucket holds at least as much as was ever
+/// drawn from it, and is empty only when that much has been drawn again, which a faster refill would
+/// have prevented. This is the true rate if the bucket has been drawn from full to empty before.
+pub(super) fn highest_rate(
+    history: &History,
+    span: &Range<Seconds>,
+    least: f64,
+    left_over: f64,
+) -> f64 {
+    let (mut low, mut high) = (least, MAX_SPILL * least);
+    while high > 1.005 * low {
+        let rate = (low * high).sqrt();
+        let drawdown = history.drawdown(span, rate);
+        match drawdown.at_end + left_over >= drawdown.deepest {
+            true => low = rate,
+            false => high = rate,
+        }
+    }
+    low
 }
 
 /// So many `calls`, give or take `error`, in so much `time`.

@@ -2,7 +2,7 @@
 
 use super::{Measured, test_interval};
 use crate::layers::rate::quota::history::History;
-use crate::layers::rate::quota::round::round_period_above;
+use crate::layers::rate::quota::round::{round_period_above, round_period_below};
 use crate::layers::rate::quota::streak::Streak;
 use crate::layers::rate::quota::{Seconds, TIMER_SLACK};
 
@@ -16,6 +16,10 @@ const MAX_PERIOD_PER_CALL: Seconds = 6.0;
 const EDGE_MARGIN: Seconds = 0.015;
 /// An edge that has held and is then missed has drifted by up to this share of the period.
 const DRIFT: f64 = 0.02;
+/// Room that comes this share of the period early shows that the period is shorter.
+const EARLY: f64 = 0.15;
+/// A window that seems to slide is tested after one period, or this many calls if that is more.
+const CALLS_TO_TRY_SLIDING: f64 = 30.0;
 /// An edge has held once it has been crossed this many times.
 const CROSSINGS_TO_HOLD: f64 = 4.0;
 
@@ -34,6 +38,8 @@ pub(super) struct Window {
     /// How many edges have been crossed, and calls admitted, since the period or the size changed.
     crossings: f64,
     stable_from: f64,
+    /// The longest that it has been seen to stay full, since its period changed.
+    longest_block: Seconds,
     /// How many times in a row the size has changed.
     changes: u32,
     /// From this count of admitted calls on, calls go beyond the size to test it.
@@ -56,6 +62,7 @@ impl Window {
             crossings: 0.0,
             stable_from: 0.0,
             changes: 0,
+            longest_block: 0.0,
             test_from: 0.0,
             extras: (0.0, f64::NEG_INFINITY),
         }
@@ -92,6 +99,18 @@ impl Window {
         self.edge + self.period
     }
 
+    /// When to probe in a `streak`. Calls that were counted across an edge make a period seem longer
+    /// than it is, so the next shorter one is tried until the window has stayed full for that long.
+    pub(super) fn room_at(&self, streak: &Streak) -> Seconds {
+        let shorter = round_period_below(self.period);
+        match self.longest_block < shorter && shorter < self.period && !self.is_sliding {
+            true => self
+                .ends_at()
+                .min(streak.first_rejected + shorter + EDGE_MARGIN),
+            false => self.ends_at(),
+        }
+    }
+
     /// Whether the present window is full once so many calls have been `admitted` in all.
     pub(super) fn is_full(&self, admitted: f64) -> bool {
         admitted - self.admitted >= self.size
@@ -126,10 +145,13 @@ impl Window {
         if self.is_sliding {
             return;
         }
-        if sent < self.ends_at() - self.period / 2.0 && self.period.is_finite() {
+        if sent < self.ends_at() - self.period * EARLY && self.period.is_finite() {
             // There was room long before the window should have ended.
             (self.stable_from, self.test_from) = (admitted, admitted);
             self.changes += 1;
+            let shorter =
+                round_period_above(self.longest_block).max(round_period_below(self.period));
+            (self.period, self.crossings) = (shorter.min(self.period), 0.0);
         }
         // A probe that left on time confirms the edge. One that was late says nothing against it.
         let is_as_foreseen = self.crossings > 0.0 && sent >= self.ends_at();
@@ -188,6 +210,7 @@ impl Window {
         history: &History,
     ) -> Self {
         let count = streak.admitted - self.admitted;
+        self.longest_block = self.longest_block.max(streak.blocked_for());
         if self.period.is_finite() && (self.is_sliding || (1.0..self.size).contains(&count)) {
             let mut sliding = Self {
                 is_sliding: true,
@@ -201,6 +224,11 @@ impl Window {
                 let rate = sliding.size / self.period;
                 let interval =
                     test_interval(rate, streak.rejections, streak.admitted - self.stable_from);
+                // A fixed window whose edge was missed looks the same at first.
+                let interval = match self.is_sliding {
+                    true => interval,
+                    false => interval.min(self.size.max(CALLS_TO_TRY_SLIDING)),
+                };
                 (sliding.test_from, sliding.extras.0) = (streak.admitted + interval, 0.0);
                 return sliding;
             }
@@ -224,10 +252,12 @@ impl Window {
     /// The same, for a streak that came after `count` calls in the present window.
     fn revised_to(mut self, count: f64, streak: &Streak, longest_block: Seconds) -> Self {
         let shortest = round_period_above((streak.full_until - self.edge).max(longest_block));
+        let has_grown = shortest > self.period;
         let is_confirmed = (count - self.size).abs() <= 0.02 * self.size;
         // Calls that were counted across an edge make a period seem longer than it is.
         if !is_confirmed || shortest > self.period || self.period.is_infinite() {
             (self.period, self.crossings) = (shortest, 0.0);
+            self.longest_block = longest_block;
         }
         self.changes = if is_confirmed {
             self.changes / 2
@@ -239,7 +269,12 @@ impl Window {
         }
         let stable_for = streak.admitted - self.stable_from;
         let interval = test_interval(count / self.period, streak.rejections, stable_for);
-        self.test_from = streak.admitted + if is_confirmed { interval + 1.0 } else { 0.0 };
+        self.test_from = streak.admitted
+            + if is_confirmed && !has_grown {
+                interval + 1.0
+            } else {
+                0.0
+            };
         (self.size, self.extras) = (count, (0.0, f64::NEG_INFINITY));
         self
     }
