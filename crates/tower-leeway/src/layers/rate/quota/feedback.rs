@@ -111,7 +111,9 @@ impl Quota {
         let was_misstated = streak.full_until > probe.sent + FIRST_WAIT;
         if !streak.is_reported && !was_misstated {
             // Calls that left just after the last rejected one may have overtaken it.
-            streak.admitted = (self.history.total() - self.history.since(probe.sent - 1e-6)).calls;
+            let admitted = (self.history.total() - self.history.since(probe.sent - 1e-6)).calls;
+            (streak.stragglers, streak.admitted) =
+                ((admitted - streak.admitted).max(0.0), admitted);
             if !self.unreported.is_suspected() {
                 self.open_calls_before = streak.calls_at_start;
                 self.noise.limit_found();
@@ -230,7 +232,7 @@ impl Quota {
     /// Decides for whom a rejection that no reported limit explains is more than noise.
     fn weigh(&mut self, ticket: &Ticket, states_wait: bool, witness: Witness) -> Option<Scope> {
         // To drop a guess slows calls very little, and a limit that was set aside has been seen before.
-        let is_cheap = self.unreported.is_guessing() && self.stake() < 1.0;
+        let is_cheap = self.unreported.is_guessing();
         if (is_cheap || self.unreported.is_set_aside()) && witness != Witness::Suspect {
             self.noise.skip(ticket.number);
             return Some(Scope::Everyone);
@@ -313,7 +315,12 @@ impl Quota {
             true => (self.open_calls() - self.open_calls_before).max(0.0),
             false => 0.0,
         };
-        let recent = self.history.since(self.latest - 1.0).calls;
+        // Where nothing has spoken against a measured limit, one rejection is what a test expects.
+        let is_expected = self.unreported.is_undisputed() && self.noise.is_clean();
+        let recent = match is_expected {
+            true => 0.0,
+            false => self.history.since(self.latest - 1.0).calls,
+        };
         growth / STAKE_GROWTH + self.backlog as f64 / STAKE_BACKLOG + recent / STAKE_RATE
     }
 

@@ -142,7 +142,7 @@ impl History {
     /// How far the calls sent during `span` would have drawn down a bucket that regains `rate`, and
     /// that was full before them.
     pub(super) fn drawdown(&self, span: &Range<Seconds>, rate: f64) -> Drawdown {
-        let (mut depth, mut deepest, mut time) = (0.0, 0.0, span.start);
+        let (mut depth, mut deepest, mut time) = (0.0, 0.0, span.start.max(0.0));
         let first = self.first_mark(|mark| mark.first >= span.start);
         for index in first..self.first_mark(|mark| mark.first > span.end) {
             let mark = self.marks[index];

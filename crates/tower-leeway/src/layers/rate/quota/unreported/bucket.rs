@@ -100,7 +100,8 @@ impl Bucket {
     /// `before` until this `streak`.
     fn allow_for_spill(&mut self, before: f64, streak: &Streak, history: &History) -> f64 {
         let span = self.steady_since..streak.full_until.max(streak.last_rejected);
-        let highest = |left_over| highest_rate(history, &span, self.refill.least_rate(), left_over);
+        let all = f64::MIN..span.end;
+        let highest = |left_over| highest_rate(history, &all, self.refill.least_rate(), left_over);
         // Two bursts that are alike say little of the rate, where a burst and a test say much.
         let likely = highest(if self.is_testing() { LEFT_OVER } else { 0.0 });
         let possible = highest(1.0);
@@ -166,7 +167,7 @@ impl Bucket {
             self.capacity / 2.0
         };
         let burst = saved.max(1.0) + rate * TIMER_SLACK;
-        let level = last.least - rate * JITTER;
+        let level = last.least - last.doubtful - rate * JITTER;
         self.pace = TokenBucket::new(last.at, level, rate * (1.0 - margin), burst);
         let trust = if self.guess.is_some() && rejections == 1.0 {
             3.0

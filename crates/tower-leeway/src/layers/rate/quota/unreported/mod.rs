@@ -219,6 +219,12 @@ impl Unreported {
         self.surprises.streaks
     }
 
+    /// Whether a test is under way of a bucket that has had no surprise.
+    pub(super) fn is_undisputed(&self) -> bool {
+        let is_testing = matches!(&self.shape, Shape::Bucket(bucket) if bucket.is_testing());
+        is_testing && self.streaks >= 2 && self.surprises.streaks == 0.0
+    }
+
     /// Whether there are signs of a limit.
     pub(super) fn is_suspected(&self) -> bool {
         !matches!(self.shape, Shape::Unknown)

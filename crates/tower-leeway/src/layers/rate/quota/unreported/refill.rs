@@ -19,6 +19,8 @@ pub(super) struct Exhaustion {
     pub(super) admitted: f64,
     /// The least that it held. It held less than one call, or just one after an exact wait.
     pub(super) least: f64,
+    /// How many of the admitted calls may have come after it.
+    pub(super) doubtful: f64,
 }
 
 impl Exhaustion {
@@ -27,6 +29,7 @@ impl Exhaustion {
             at,
             admitted,
             least: 0.0,
+            doubtful: 0.0,
         }
     }
 
@@ -40,6 +43,7 @@ impl Exhaustion {
             },
             _ => Self {
                 least: if regained < 1.0 { regained } else { 0.0 },
+                doubtful: streak.stragglers,
                 ..Self::at(streak.first_rejected, streak.admitted)
             },
         }
@@ -50,7 +54,10 @@ impl Exhaustion {
         let start = Self::entering(streak, rate);
         match start.least == 1.0 || streak.last_rejected == streak.first_rejected {
             true => start,
-            false => Self::at(streak.last_rejected, streak.admitted),
+            false => Self {
+                doubtful: streak.stragglers,
+                ..Self::at(streak.last_rejected, streak.admitted)
+            },
         }
     }
 
@@ -62,7 +69,7 @@ impl Exhaustion {
         Refill {
             calls,
             time,
-            error: 1.0 - (self.least + later.least) / 2.0 + JITTER * calls / time,
+            error: 1.0 - (self.least + later.least) / 2.0 + later.doubtful + JITTER * calls / time,
         }
     }
 }
