@@ -38,7 +38,7 @@ impl Limiter {
 
     /// Whether any call could be held back.
     pub(super) fn restricts(&self) -> bool {
-        self.rejecting.limit().is_some() || self.queueing.restricts() || self.loading.is_some()
+        self.rejecting.restricts() || self.queueing.restricts() || self.loading.is_some()
     }
 
     /// The limit that rejections have shown.
@@ -101,13 +101,16 @@ impl Limiter {
         }
     }
 
-    /// How long the call has been open, if it went to a server before that was known to queue, and
+    /// For a call that is timing out: how long it has been open, if it went to a server before that was known to queue, and
     /// the queue has moved since without reaching it.
-    pub(super) fn time_in_servers_queue(&self, now: Instant, id: CallId) -> Option<Duration> {
+    pub(super) fn time_in_servers_queue(&mut self, now: Instant, id: CallId) -> Option<Duration> {
         let call = self.open.get(id).filter(|call| !call.has_output)?;
         let age = now - call.sent;
-        let is_moving = now - self.last_served? < age / 2;
-        (is_moving && call.ahead >= 2 * self.queueing.limit()?).then_some(age)
+        if now - self.last_served? >= age / 2 {
+            return None;
+        }
+        self.queueing.timed_out(now, age, &self.open);
+        (call.ahead >= 2 * self.queueing.limit()?).then_some(age)
     }
 
     /// The call has ended, failed or been dropped.

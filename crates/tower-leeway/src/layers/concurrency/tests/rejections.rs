@@ -295,3 +295,14 @@ async fn a_5xx_from_a_full_server_counts_as_a_call() {
         .await;
     assert_eq!((failed(&provider), budget.spent().calls), (1, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_that_keeps_falling_does_not_have_the_whole_queue_rejected() {
+    let falls = (1..=6).map(|step| (secs(4 * step), 60 - 8 * step as usize));
+    let slots = falls.fold(Slots::rejecting(60, 503), |slots, (at, limit)| {
+        slots.limit_from(at, limit)
+    });
+    let provider = provider(slots);
+    work(&stack().0.layer(provider.clone()), 1500, 1500, ask).await;
+    assert!(failed(&provider) < 300, "{}", failed(&provider));
+}

@@ -253,3 +253,15 @@ async fn a_stream_outlasts_the_idle_timeout_while_the_servers_queue_moves() {
     .await;
     assert_eq!(server.received(), 400);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_times_out_before_its_queue_has_shown_loses_nothing() {
+    let server = (Upstream::silent().slots(Slots::queueing(1))).latency_with(varied(secs(70)));
+    work(&stack().0.layer(server), 100, 100, ask).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pool_that_is_far_larger_than_the_slots_loses_nothing() {
+    let server = (Upstream::silent().slots(Slots::queueing(60))).latency_with(varied(secs(45)));
+    work(&stack().0.layer(server), 800, 2400, ask).await;
+}

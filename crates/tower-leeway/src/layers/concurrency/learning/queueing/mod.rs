@@ -12,6 +12,8 @@ mod order;
 mod survey;
 mod sweep;
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use self::estimate::Estimate;
@@ -116,7 +118,8 @@ impl Queueing {
             if self.survey.answer(call.id, sample) {
                 self.judge_survey(now, sample, open);
             }
-            if self.order.add(sample) && self.limit.is_none() {
+            // A climb that is still being answered is a better test than a sweep, which would end it.
+            if self.order.add(sample) && self.limit.is_none() && self.survey.unanswered() == 0 {
                 let sweep = Sweep::new(now, open.len() / 2, open.len(), open.usual_duration());
                 self.sweep = Some(Box::new(sweep));
             }
@@ -135,6 +138,15 @@ impl Queueing {
             self.opening.rest();
         }
         self.refresh(now, open);
+    }
+
+    /// A call has timed out while others were answered. That is as much evidence as the survey may get.
+    pub(super) fn timed_out(&mut self, now: Instant, waited: Duration, open: &OpenCalls) {
+        if self.limit.is_none()
+            && let Some(estimate) = Estimate::of(&self.survey.samples()).filter(shows_queue)
+        {
+            self.impose(now, estimate, waited.as_secs_f64(), open);
+        }
     }
 
     /// Looks at the survey when it is complete, and each time that it has grown by an eighth.

@@ -21,6 +21,8 @@ use crate::call::Overflow;
 
 /// Added to the time that a rejection takes, for the jitter of timers.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
+/// After this many doublings, a refuted limit holds nothing back.
+const DOUBLINGS_TO_REOPEN: u32 = 14;
 /// Doubt is forgotten after this long without a rejection.
 const DOUBT_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -41,6 +43,8 @@ pub(super) struct Finding {
 pub(super) struct Rejecting {
     limit: Option<Limit>,
     suspicion: Option<Suspicion>,
+    /// When a limit was last refuted, and what it was, while the calls that it held back go.
+    reopening: Option<(Instant, usize)>,
     /// A call that has gone this long without a rejection was accepted.
     rejection_time: Duration,
     /// Grows with each refuted suspicion or limit, so that the next needs more evidence.
@@ -53,6 +57,10 @@ pub(super) struct Rejecting {
 impl Rejecting {
     pub(super) fn limit(&self) -> Option<usize> {
         self.limit.as_ref().map(Limit::slots)
+    }
+
+    pub(super) fn restricts(&self) -> bool {
+        self.limit.is_some() || self.reopening.is_some()
     }
 
     pub(super) fn established_limit(&self) -> Option<usize> {
@@ -69,7 +77,24 @@ impl Rejecting {
         open: &OpenCalls,
     ) -> Option<(usize, Option<Instant>)> {
         self.refresh(now, open);
-        Some((self.limit.as_ref()?).allowance(now, open, self.rejection_time))
+        match &self.limit {
+            Some(limit) => Some(limit.allowance(now, open, self.rejection_time)),
+            None => self.reopening_allowance(now),
+        }
+    }
+
+    /// A refuted limit may only have moved. So the calls beyond it double each time that a rejection
+    /// could have come back, and a new limit is found before the whole queue has been rejected.
+    fn reopening_allowance(&self, now: Instant) -> Option<(usize, Option<Instant>)> {
+        let (since, slots) = self.reopening?;
+        let step = self.rejection_time.max(TIMER_SLACK);
+        let doublings = (now - since).div_duration_f64(step) as u32;
+        (doublings < DOUBLINGS_TO_REOPEN).then(|| {
+            (
+                slots + (1 << doublings),
+                Some(since + step * (doublings + 1)),
+            )
+        })
     }
 
     /// Takes on a limit that was learned elsewhere.
@@ -110,7 +135,7 @@ impl Rejecting {
         let mut finding = (self.limit.as_mut())
             .map(|limit| limit.rejected(rejection, open))
             .unwrap_or_default();
-        self.drop_if_refuted();
+        self.drop_if_refuted(rejection.arrived);
         if finding.overflow.is_none() {
             finding = self.suspect(rejection, open);
         } else {
@@ -170,6 +195,9 @@ impl Rejecting {
 
     /// Draws the conclusions that need only time to have passed.
     fn refresh(&mut self, now: Instant, open: &OpenCalls) {
+        if self.reopening.is_some() && self.reopening_allowance(now).is_none() {
+            self.reopening = None;
+        }
         if self.limit.is_none() && self.suspicion.is_none() {
             return;
         }
@@ -183,11 +211,12 @@ impl Rejecting {
         limit.settle_probe(now, self.rejection_time);
         self.limit
             .take_if(|limit| limit.is_outdated(now, open.len()));
-        self.drop_if_refuted();
+        self.drop_if_refuted(now);
     }
 
-    fn drop_if_refuted(&mut self) {
-        if self.limit.take_if(|limit| limit.is_refuted()).is_some() {
+    fn drop_if_refuted(&mut self, now: Instant) {
+        if let Some(limit) = self.limit.take_if(|limit| limit.is_refuted()) {
+            self.reopening = Some((now, limit.slots()));
             self.doubt = self.doubt.saturating_mul(2) | 1;
         }
     }

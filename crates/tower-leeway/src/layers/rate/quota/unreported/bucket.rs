@@ -5,7 +5,7 @@
 //! tells whether it has, and what to guess. A test before it can fill again then settles the rate.
 
 use super::refill::{Exhaustion, JITTER, Refill, highest_rate};
-use super::{Measured, test_interval};
+use super::{Measured, SLOW, test_interval};
 use crate::layers::rate::bucket::TokenBucket;
 use crate::layers::rate::quota::history::History;
 use crate::layers::rate::quota::streak::Streak;
@@ -13,8 +13,6 @@ use crate::layers::rate::quota::{Seconds, TIMER_SLACK};
 
 /// However slow it seems, a call goes this often a second, so that none gives up waiting.
 const MIN_RATE: f64 = 1.0 / 30.0;
-/// Under this rate, each call waits for seconds.
-const SLOW: f64 = 0.4;
 /// The pace is this share under the measured rate.
 const MARGIN: f64 = 0.003;
 /// A test begins this share above the rate, and that share grows by the factor with each step.

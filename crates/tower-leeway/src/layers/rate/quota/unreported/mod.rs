@@ -33,6 +33,8 @@ const MEASURING_TIME: Seconds = 10.0;
 const MISSED_IN_A_WINDOW: f64 = 1.0;
 /// Tests cost one rejection in this many calls at first, and in the second number at least.
 const CALLS_PER_REJECTION: (f64, f64) = (80.0, 500.0);
+/// Under this rate, each call waits for seconds.
+const SLOW: f64 = 0.4;
 /// Tests are at least this far apart.
 const MIN_TEST_INTERVAL: Seconds = 8.0;
 /// Surprises count together while they are fewer than this many calls apart.

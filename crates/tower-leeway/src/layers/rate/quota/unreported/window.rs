@@ -1,6 +1,6 @@
 //! An unreported limit that returns all at once.
 
-use super::{Measured, test_interval};
+use super::{Measured, SLOW, test_interval};
 use crate::layers::rate::quota::history::History;
 use crate::layers::rate::quota::round::{round_period_above, round_period_below};
 use crate::layers::rate::quota::streak::Streak;
@@ -268,7 +268,12 @@ impl Window {
             self.stable_from = streak.admitted;
         }
         let stable_for = streak.admitted - self.stable_from;
-        let interval = test_interval(count / self.period, streak.rejections, stable_for);
+        let rate = count / self.period;
+        let mut interval = test_interval(rate, streak.rejections, stable_for);
+        // A false limit that is so low does harm quickly, so it is extended only a little at a time.
+        if rate < SLOW {
+            interval = interval.min(2.0 * stable_for.max(count));
+        }
         self.test_from = streak.admitted
             + if is_confirmed && !has_grown {
                 interval + 1.0
