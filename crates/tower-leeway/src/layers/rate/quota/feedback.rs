@@ -231,8 +231,10 @@ impl Quota {
 
     /// Decides for whom a rejection that no reported limit explains is more than noise.
     fn weigh(&mut self, ticket: &Ticket, states_wait: bool, witness: Witness) -> Option<Scope> {
-        // To drop a guess slows calls very little, and a limit that was set aside has been seen before.
-        let is_cheap = self.unreported.is_guessing();
+        // One rejection is enough to drop a guess, unless there are signs of noise and much is at stake.
+        // It is also enough for a limit that was set aside, since that has been seen before.
+        let is_calm = self.noise.is_clean() && self.unreported.surprises() == 0.0;
+        let is_cheap = self.unreported.is_guessing() && (is_calm || self.stake() < 1.0);
         if (is_cheap || self.unreported.is_set_aside()) && witness != Witness::Suspect {
             self.noise.skip(ticket.number);
             return Some(Scope::Everyone);
