@@ -4,6 +4,7 @@ use std::hash::Hasher;
 
 use http::request::Parts;
 
+use super::credentials::names::ACCOUNT_HEADERS;
 use super::credentials::{is_credential, is_credential_parameter};
 use crate::util::hash::hash_field;
 use crate::util::url::pairs;
@@ -61,7 +62,8 @@ pub(crate) fn hash_credentials(head: &Parts, hasher: &mut impl Hasher) {
     }
     // No header has an empty name, so this ends them.
     hash_field("", hasher);
-    let mut has_credential = !credentials.is_empty();
+    // A project's header is no key, so the client may still add one of its own.
+    let mut has_credential = (credentials.iter()).any(|(name, _)| !ACCOUNT_HEADERS.contains(name));
     for pair in pairs(head.uri.query()).filter(|pair| is_credential_parameter(head, pair)) {
         hash_field(pair, hasher);
         has_credential = true;
@@ -77,10 +79,7 @@ pub(crate) fn hash_credentials(head: &Parts, hasher: &mut impl Hasher) {
             hasher.write(&[1]);
             hash_field(id.to_le_bytes(), hasher);
         }
-        Some(Sender::Account(name)) => {
-            hasher.write(&[2]);
-            hash_field(&**name, hasher);
-        }
+        Some(Sender::Account(name)) => hash_name(name, hasher),
         None => hasher.write(&[0]),
     }
 }
@@ -98,6 +97,10 @@ fn lasting_part(value: &[u8]) -> &[u8] {
 pub(crate) fn hash_account_name(name: &str, hasher: &mut impl Hasher) {
     hash_field("", hasher);
     hash_field("", hasher);
+    hash_name(name, hasher);
+}
+
+fn hash_name(name: &str, hasher: &mut impl Hasher) {
     hasher.write(&[2]);
     hash_field(name, hasher);
 }

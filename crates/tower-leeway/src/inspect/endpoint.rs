@@ -68,6 +68,7 @@ impl Format {
 
     /// The format of the conversation in a request to `path`, which may also count or compact it.
     pub(crate) fn of_conversation(path: &str) -> Option<Self> {
+        let path = path.trim_end_matches('/');
         let endings = ["/compact", "/count_tokens", "/input_tokens"];
         Self::of(
             endings
@@ -127,7 +128,7 @@ fn only_counts(path: &str) -> bool {
         ":countTokens",
     ]
     .iter()
-    .any(|ending| path.ends_with(ending))
+    .any(|ending| path.trim_end_matches('/').ends_with(ending))
 }
 
 pub(crate) fn is_embedding(path: &str) -> bool {

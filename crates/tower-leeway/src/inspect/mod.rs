@@ -1,7 +1,7 @@
 //! What a request or a response says: verdicts, quotas, endpoints, credentials, tokens and cost.
 //!
 //! A provider's rate-limit headers are added in `reading/families.rs`, and its errors in
-//! `reading/rules.rs`.
+//! `reading/rules/table.rs`.
 
 pub(crate) mod account;
 #[cfg(feature = "client")]

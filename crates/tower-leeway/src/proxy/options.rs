@@ -10,6 +10,7 @@ use sfv::{Dictionary, ListEntry, Parser};
 use crate::call::{CallOptions, Freshness, Priority};
 use crate::inspect::account::hash_credentials;
 use crate::inspect::session;
+use crate::util::clock::parse_duration;
 use crate::util::digest::Digest;
 use crate::util::hash::hash_field;
 use crate::util::url::hash_origin;
@@ -66,7 +67,7 @@ fn priority(value: &HeaderValue) -> Option<Priority> {
 }
 
 fn duration(value: &HeaderValue) -> Option<Duration> {
-    humantime::parse_duration(value.to_str().ok()?).ok()
+    parse_duration(value.to_str().ok()?)
 }
 
 fn limit(name: &'static str, value: &HeaderValue) -> Result<Duration, InvalidHeader> {

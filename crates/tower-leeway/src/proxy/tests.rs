@@ -48,7 +48,11 @@ fn headers_combine_into_one_set_of_options() {
 
 #[test]
 fn an_unusable_option_is_named_and_not_repeated() {
-    for (name, value) in [("x-leeway-deadline", "2h"), ("x-leeway-freshness", "stale")] {
+    for (name, value) in [
+        ("x-leeway-deadline", "2h"),
+        ("x-leeway-freshness", "stale"),
+        ("x-leeway-max-wait", "18446744073709551615s1000ms"),
+    ] {
         let message = prepared(&[(name, value)]).unwrap_err().to_string();
         assert!(
             message.contains(name) && !message.contains(value),

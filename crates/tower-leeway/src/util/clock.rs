@@ -15,6 +15,13 @@ pub(crate) fn after(start: Instant, span: Duration) -> Instant {
     start + span.min(FOREVER)
 }
 
+/// A duration with units, such as `500ms` or `1h 30m`.
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    // The parser panics on a sum just past the greatest duration, which takes a long text of many digits.
+    let digits = text.bytes().filter(u8::is_ascii_digit).count();
+    (text.len() <= 24 || digits <= 11).then(|| humantime::parse_duration(text).ok())?
+}
+
 /// The future's output, or `None` if `limit` comes first. A ready future never makes a timer.
 pub(crate) fn before<F: Future>(
     limit: Instant,

@@ -54,3 +54,20 @@ fn a_place_in_a_listing_is_no_credential() {
 fn the_label_has_no_password() {
     assert_eq!(host_label(&Uri::from_static("http://me:pw@a:81/x")), "a:81");
 }
+
+#[cfg(feature = "reqwest")]
+#[test]
+fn a_project_header_does_not_merge_named_accounts() {
+    let [one, two] = ["one", "two"].map(|name| {
+        let request = http::Request::get("/").header("openai-project", "p");
+        let (head, ()) = request
+            .extension(Sender::Account(name.into()))
+            .body(())
+            .unwrap()
+            .into_parts();
+        let mut hasher = std::hash::DefaultHasher::new();
+        hash_credentials(&head, &mut hasher);
+        hasher.finish()
+    });
+    assert_ne!(one, two);
+}

@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 
-use super::endpoint::asks_a_model;
+use super::endpoint::{PathKind, asks_a_model};
 use crate::util::url::{name_of, value_of};
 use shape::{MIN_KEY_BYTES, looks_random};
 
@@ -29,8 +29,11 @@ pub(crate) fn is_credential(name: &HeaderName, value: &HeaderValue) -> bool {
 pub(crate) fn is_credential_parameter(head: &Parts, pair: &str) -> bool {
     let name = name_of(pair);
     // `key` is how Gemini takes its key, and ordinary data at many other APIs.
-    is_one_of(name, names::CREDENTIAL_PARAMETERS)
-        || (is_one_of(name, &["key"]) && asks_a_model(head))
+    let is_for_a_model = || {
+        let path = PathKind::of(head.uri.path());
+        asks_a_model(head) && (path.is_unmistakable || path.is_at_root)
+    };
+    is_one_of(name, names::CREDENTIAL_PARAMETERS) || (is_one_of(name, &["key"]) && is_for_a_model())
 }
 
 /// Whether a field of a JSON body holds a credential, so that the request must stay with its provider.
@@ -55,9 +58,7 @@ pub(crate) fn is_secret_parameter(pair: &str) -> bool {
 pub(crate) fn is_doubtful_parameter(pair: &str) -> bool {
     let (name, value) = (name_of(pair), value_of(pair));
     let is_known = || {
-        is_secret_parameter(pair)
-            || is_one_of(name, names::SEARCH_PARAMETERS)
-            || has_one_of(name, names::HARMLESS_WORDS)
+        is_secret_parameter(pair) || is_one_of(name, names::SEARCH_PARAMETERS) || is_harmless(name)
     };
     has_doubtful_name(pair) || (looks_random(percent_decode_str(value)) && !is_known())
 }
@@ -94,7 +95,37 @@ fn names_a_secret(name: &str) -> bool {
         let start = name.len().checked_sub(word.len());
         start.is_some_and(|start| name.as_bytes()[start..].eq_ignore_ascii_case(word.as_bytes()))
     };
-    names::SECRET_ENDINGS.iter().any(ends_with) && !has_one_of(name, names::HARMLESS_WORDS)
+    names::SECRET_ENDINGS.iter().any(ends_with) && !is_harmless(name)
+}
+
+/// Whether a whole word of the name says that it is data, and no later word says otherwise. So
+/// `nextPageToken` is harmless, and `pagerduty_token` and `page_access_token` are not.
+fn is_harmless(name: &str) -> bool {
+    let is_one_word = |one: &u8, next: &u8| {
+        one.is_ascii_alphabetic()
+            && next.is_ascii_alphabetic()
+            && !(one.is_ascii_lowercase() && next.is_ascii_uppercase())
+    };
+    let is_confirming = |word| without_one_of(word, names::CONFIRMING_WORDS).is_some();
+    let mut words = name.as_bytes().chunk_by(is_one_word).rev();
+    (words.find(|word| is_harmless_word(word) || is_confirming(word))).is_some_and(is_harmless_word)
+}
+
+/// Words may run together, as in `nextpagetoken`.
+fn is_harmless_word(word: &[u8]) -> bool {
+    let rests = std::iter::successors(Some(word), |rest| {
+        without_one_of(rest, names::HARMLESS_WORDS)
+    });
+    let rest = rests.skip(1).last();
+    rest.is_some_and(|rest| rest.is_empty() || without_one_of(rest, &["token", "key"]) == Some(b""))
+}
+
+/// The rest of `text`, if it begins with one of the words.
+fn without_one_of<'a>(text: &'a [u8], words: &[&str]) -> Option<&'a [u8]> {
+    words.iter().find_map(|word| {
+        let (start, rest) = text.split_at_checked(word.len())?;
+        start.eq_ignore_ascii_case(word.as_bytes()).then_some(rest)
+    })
 }
 
 fn is_one_of(name: &str, names: &[&str]) -> bool {

@@ -9,7 +9,7 @@ pub(crate) const KEY_HEADERS: [&str; 4] =
     ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 
 /// Headers that say which account a key is used for.
-pub(super) const ACCOUNT_HEADERS: &[&str] = &["openai-organization", "openai-project"];
+pub(crate) const ACCOUNT_HEADERS: &[&str] = &["openai-organization", "openai-project"];
 
 /// Query parameters that are a credential wherever they are used.
 pub(super) const CREDENTIAL_PARAMETERS: &[&str] = &[
@@ -52,10 +52,9 @@ pub(super) const HARMLESS_WORDS: &[&str] = &[
     "page",
     "continuation",
     "cursor",
-    "deltatoken",
-    "skiptoken",
-    "synctoken",
-    "sync_token",
+    "delta",
+    "skip",
+    "sync",
     "partition",
     "next",
     "sort",

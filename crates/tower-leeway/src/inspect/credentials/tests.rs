@@ -20,3 +20,33 @@ fn random_keys_are_doubted_under_any_name() {
         }
     }
 }
+
+#[test]
+fn only_a_whole_word_makes_a_name_harmless() {
+    let data = "pageToken nextpagetoken next_token $skiptoken %24deltatoken syncToken NextRowKey \
+                sec-websocket-key x-api-idempotency-key x-ms-documentdb-partitionkey";
+    for name in data.split(' ') {
+        assert!(!names_a_secret(name), "{name}");
+    }
+    let secrets = "pagerduty_token statuspage_token pagespeed_api_key nextcloud_password \
+                   page_access_token pageAccessToken";
+    for name in secrets.split(' ') {
+        assert!(names_a_secret(name), "{name}");
+    }
+}
+
+#[test]
+fn key_is_a_credential_only_at_a_path_that_is_surely_for_a_model() {
+    for (path, is_credential) in [
+        ("/v1beta/models/m:generateContent", true),
+        ("/v1/messages", true),
+        ("/queues/7/messages", false),
+    ] {
+        let (head, ()) = http::Request::post(path).body(()).unwrap().into_parts();
+        assert_eq!(
+            is_credential_parameter(&head, "key=a"),
+            is_credential,
+            "{path}"
+        );
+    }
+}

@@ -62,6 +62,10 @@ impl<'a> ErrorBody<'a> {
                     self.add_code(value);
                     self.add_message(&value.text().unwrap_or_default());
                 }
+                b"errors" if value.items().next().is_some_and(Json::is_string) => {
+                    let messages = value.items().filter_map(Json::text);
+                    messages.for_each(|message| self.add_message(&message));
+                }
                 b"error" | b"errors" | b"detail" | b"details" | b"metadata" | b"violations"
                 | b"extensions" | b"choices" | b"message" => self.visit(value, depth + 1),
                 b"response" => self.visit(value.get("error"), depth + 1),

@@ -7,6 +7,8 @@ use chrono::{DateTime, Datelike, NaiveDate, Weekday};
 use http::HeaderMap;
 use http::header::DATE;
 
+use crate::util::clock::parse_duration;
+
 pub(super) const SECOND: Duration = Duration::from_secs(1);
 pub(super) const MILLISECOND: Duration = Duration::from_millis(1);
 pub(super) const DAY: Duration = Duration::from_hours(24);
@@ -57,12 +59,8 @@ pub(super) fn milliseconds(text: &str) -> Option<Duration> {
 
 /// A duration with units: `12ms`, `20m52.666s` or `20 seconds`.
 pub(super) fn with_units(text: &str) -> Option<Duration> {
-    // No real value is longer, and none this short can overflow inside the parser.
-    const LONGEST: usize = 24;
-    if text.len() > LONGEST || !text.ends_with(char::is_alphabetic) {
-        return None;
-    }
-    Some(humantime::parse_duration(text).ok()?.min(CENTURY))
+    let duration = parse_duration(text).filter(|_| text.ends_with(char::is_alphabetic))?;
+    Some(duration.min(CENTURY))
 }
 
 /// An RFC 3339 instant or an HTTP date, from the Unix epoch.

@@ -180,7 +180,7 @@ impl Figures {
     }
 
     /// Proxies that give both formats' cache figures count them in the input already.
-    pub(super) fn list_cache_apart(&self) -> bool {
+    fn input_omits_cache(&self) -> bool {
         !(self.has(Figure::Cached) && self.has(Figure::CacheReads))
     }
 
@@ -196,7 +196,7 @@ impl Figures {
             true => self.sum(&[Output, Reasoning, Citations]),
             false => self.sum(&[Output, Thoughts]),
         };
-        let mut input = match (self.has(Input), self.list_cache_apart()) {
+        let mut input = match (self.has(Input), self.input_omits_cache()) {
             (false, _) => self.get(Total).saturating_sub(stated_output),
             (true, true) => self.sum(&[Input, CacheReads, CacheWrites, ToolInput]),
             (true, false) => self.get(Input),

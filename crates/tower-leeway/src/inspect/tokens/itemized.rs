@@ -129,7 +129,7 @@ pub(crate) struct ItemizedUsage {
     /// The fingerprint of the id by which a later request can continue from this reply.
     pub(crate) reply_id: Option<u64>,
     pub(crate) is_estimate: bool,
-    pub(super) lists_cache_reads_apart: bool,
+    pub(super) rate_limits_omit_cache_reads: bool,
 }
 
 impl ItemizedUsage {
@@ -167,7 +167,7 @@ impl ItemizedUsage {
             cache_write_input: sum(|counts| counts.sum(Unit::CacheWrite, Unit::HalfDayCacheWrite)),
             output: sum(Counts::output),
             is_estimate: self.is_estimate,
-            lists_cache_reads_apart: self.lists_cache_reads_apart,
+            rate_limits_omit_cache_reads: self.rate_limits_omit_cache_reads,
         }
     }
 }

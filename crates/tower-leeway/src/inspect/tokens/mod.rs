@@ -33,7 +33,7 @@ pub struct Usage {
     pub is_estimate: bool,
     /// The reply gave cache reads apart from its input, as Anthropic and Bedrock do. Their rate
     /// limits leave those reads out too.
-    pub(crate) lists_cache_reads_apart: bool,
+    pub(crate) rate_limits_omit_cache_reads: bool,
 }
 
 impl Usage {
@@ -44,7 +44,7 @@ impl Usage {
 
     /// The same without the tokens that the provider's rate limits do not count.
     pub(crate) fn for_rate_limits(self) -> Self {
-        match self.lists_cache_reads_apart {
+        match self.rate_limits_omit_cache_reads {
             true => Self {
                 input: self.input.saturating_sub(self.cached_input),
                 cached_input: 0,

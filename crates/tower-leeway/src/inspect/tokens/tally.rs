@@ -168,7 +168,7 @@ impl Tally {
             terms: self.terms,
             stated_cost: self.stated_cost,
             reply_id: self.reply_id,
-            lists_cache_reads_apart: self.figures.has_cache_reads(),
+            rate_limits_omit_cache_reads: self.figures.has_cache_reads(),
             ..ItemizedUsage::of(match self.iterations_are_complete {
                 true => Counts::default(),
                 false => totals,

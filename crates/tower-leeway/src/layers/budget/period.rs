@@ -6,6 +6,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, Datelike, Days, Months, NaiveDate, TimeZone as _, Utc, Weekday};
 
+use crate::util::clock::parse_duration;
+
 #[cfg(feature = "time-zones")]
 type Zone = chrono_tz::Tz;
 #[cfg(feature = "time-zones")]
@@ -163,7 +165,7 @@ impl FromStr for Period {
             "week" | "weekly" | "1week" | "1 week" | "1w" => Self::WEEK,
             "month" | "monthly" | "1month" | "1 month" => Self::MONTH,
             "hour" | "hourly" => Self::every(DAY / 24),
-            _ => (humantime::parse_duration(text.trim()).ok())
+            _ => parse_duration(text.trim())
                 .filter(|time| (Duration::from_secs(1)..=366 * DAY).contains(time))
                 .map(Self::every)
                 .ok_or(InvalidPeriod(expected))?,

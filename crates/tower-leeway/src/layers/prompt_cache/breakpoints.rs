@@ -8,6 +8,7 @@ use memchr::memmem::Finder;
 
 use crate::call::frame::Outgoing;
 use crate::inspect::reading::json::Json;
+use crate::util::clock::parse_duration;
 use crate::util::hash::{fingerprint, hash_field};
 
 /// About 1,024 tokens. Providers cache little that is shorter, and less is not worth a wait.
@@ -167,5 +168,5 @@ impl<H: Hasher> Prompt<'_, H> {
 
 fn lifetime(mark: Json<'_>, usual: Duration) -> Duration {
     let stated = mark.get("ttl").text();
-    (stated.and_then(|text| humantime::parse_duration(&text).ok())).unwrap_or(usual)
+    (stated.and_then(|text| parse_duration(&text))).unwrap_or(usual)
 }

@@ -117,8 +117,8 @@ impl Preset {
     }
 
     /// The provider, with the key in [its variable](Self::key_variable). Azure also reads
-    /// `AZURE_OPENAI_ENDPOINT`, and a compatible server `OPENAI_COMPATIBLE_BASE_URL`. Ollama, vLLM
-    /// and llama.cpp do without a key if theirs is not set.
+    /// `AZURE_OPENAI_ENDPOINT`, and a compatible server `OPENAI_COMPATIBLE_BASE_URL`. That server,
+    /// Ollama, vLLM and llama.cpp do without a key if theirs is not set.
     ///
     /// `OPENAI_BASE_URL` and its like are not read: they often name a proxy that runs this stack.
     ///
@@ -139,13 +139,13 @@ impl Preset {
         get: impl Fn(&str) -> Option<String>,
     ) -> Result<Provider, InvalidProvider> {
         let row = self.row();
-        let key = required(row.name, row.key_variable, &get);
+        let provider = match required(row.name, row.key_variable, &get) {
+            Err(_) if !self.needs_key() => self.into(),
+            key => self.provider(key?),
+        };
         Ok(match row.host {
-            Host::Hosted(_) => self.provider(key?),
-            Host::Local(_) => key.map_or_else(|_| self.into(), |key| self.provider(key)),
-            Host::InVariable(variable) => self
-                .provider(key?)
-                .base_url(required(row.name, variable, &get)?),
+            Host::Hosted(_) | Host::Local(_) => provider,
+            Host::InVariable(variable) => provider.base_url(required(row.name, variable, &get)?),
         })
     }
 }

@@ -17,7 +17,7 @@ use crate::providers::presets::required;
 pub enum Engine {
     /// Serply.
     Serply,
-    /// Serper: up to 10 results for a query with `site:`.
+    /// Serper. It serves a query with `site:` too, but with at most 10 results.
     Serper,
     /// Brave: up to 400 characters, 50 words and 20 results, in 37 countries.
     Brave,

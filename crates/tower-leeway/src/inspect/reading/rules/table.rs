@@ -27,7 +27,7 @@ pub(super) static RULES: &[Rule] = &[
     // OpenRouter: credit held by calls in flight comes back when they end.
     rule(CLIENT, Code(&["openrouter_in_flight_budget", "in_flight_budget_exhausted"]), RateLimited),
     // Alibaba words its limit on tokens a minute as OpenAI words spent credit, but for the link.
-    rule(ANY, Mentions(&["error-code#token-limit"]), RateLimited),
+    rule(LIMITED, Mentions(&["error-code#token-limit"]), RateLimited),
 
     // One request that cannot be paid for: OpenRouter, Stripe, the x402 protocol.
     invalid(PAYMENT, Says(&["fewer max_tokens", "prompt tokens limit exceeded"]), PaymentDeclined),
@@ -111,7 +111,8 @@ pub(super) static RULES: &[Rule] = &[
     invalid(INVALID, Code(&["model_not_found", "model_decommissioned", "DeploymentNotFound"]), ModelNotFound),
     invalid(INVALID, Code(&["invalid_model", "model_not_available"]), ModelNotFound),
     invalid(INVALID, Test(names_missing_model), ModelNotFound),
-    // Ollama, vLLM, xAI, Z.ai, DeepSeek, Gemini, Moonshot, OpenRouter, Bedrock.
+    // Ollama, vLLM, xAI, Z.ai, DeepSeek, Gemini, Moonshot, OpenRouter, Bedrock. Two spaces remain
+    // where a quoted name has been removed.
     invalid(INVALID, Mentions(&["model  not found", "model not found", "model  does not exist", "model does not exist"]), ModelNotFound),
     invalid(|status| status == 404, Mentions(&["the model * does not exist", "publisher model * not found"]), ModelNotFound),
     invalid(INVALID, Mentions(&["model not exist", "unknown model", "not found the model", "models/* is not found"]), ModelNotFound),

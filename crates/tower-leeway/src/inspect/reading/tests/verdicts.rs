@@ -64,6 +64,7 @@ fn a_rate_limit_is_not_made_final_by_its_wording() {
         ("429 | x-amzn-errortype: ThrottlingException", r#"{"message":"Too many tokens, please wait."}"#),
         ("403 | x-ratelimit-remaining: 0", ""),
         ("403 | retry-after: 30", ""),
+        ("403", r#"{"errors":["Rate limit exceeded."]}"#),
         ("403 | x-ratelimit-remaining: 90", r#"{"message":"You have hit a secondary rate limit."}"#),
         ("400 | x-amzn-errortype: ThrottlingException", ""),
         ("503 | x-envoy-ratelimited: true", ""),
