@@ -33,7 +33,8 @@ impl Config {
             .map_err(|error| self.lines.locate(error))
     }
 
-    /// Applying only the rest would be unsafe: a file that drops the tokens as it moves to a
+    /// Refuses a reload that changes a setting which needs a restart. Applying only the rest would be
+    /// unsafe: a file that drops the tokens as it moves to a
     /// loopback address would leave the old address open to all.
     pub(super) fn check_reloadable(
         &self,
@@ -63,6 +64,14 @@ impl Config {
             (
                 "store.retention_days",
                 retention(self) == retention(&running.config),
+            ),
+            // What was spent before this process began is only in the store.
+            #[cfg(feature = "sqlite")]
+            (
+                "store",
+                running.store.is_none()
+                    || (self.has_store()
+                        && self.store_path().ok() == running.config.store_path().ok()),
             ),
         ];
         match settings.into_iter().find(|(_, is_same)| !is_same) {

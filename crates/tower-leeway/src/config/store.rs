@@ -34,11 +34,15 @@ impl Config {
         })
     }
 
-    /// Gives the routes a store if the settings have one, or if a budget renews and has no Redis.
-    pub(super) fn attach_store(&self, setup: &mut Setup) -> Result<(), InvalidConfig> {
+    /// Whether the settings have a store, or need one because a budget renews and has no Redis.
+    pub(super) fn has_store(&self) -> bool {
         let is_needed =
             self.routes.iter().any(RouteConfig::has_renewing_budget) && self.redis.is_none();
-        if !(self.store.as_ref()).map_or(is_needed, |store| store.enabled != Some(false)) {
+        (self.store.as_ref()).map_or(is_needed, |store| store.enabled != Some(false))
+    }
+
+    pub(super) fn attach_store(&self, setup: &mut Setup) -> Result<(), InvalidConfig> {
+        if !self.has_store() {
             return Ok(());
         }
         let days = self.store.as_ref().and_then(|store| store.retention_days);

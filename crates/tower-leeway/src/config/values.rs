@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::error::InvalidConfig;
 use crate::inspect::price::Money;
+use crate::util::clock::parse_duration;
 
 const LONGEST_TIME: Duration = Duration::from_secs(366 * 24 * 3600);
 
@@ -76,9 +77,19 @@ pub fn parse_time(text: &str) -> Result<Duration, InvalidConfig> {
         let message = r#"the unit M is ambiguous; write "m" for minutes or "month" for months"#;
         return Err(InvalidConfig::new("", message));
     }
-    let time = humantime::parse_duration(&text.to_lowercase()).ok();
+    let time = parse_duration(&text.to_lowercase());
     time.filter(|time| *time <= LONGEST_TIME)
         .ok_or_else(|| expected(r#"a time such as "500ms", "30s" or "5m", of up to a year"#))
+}
+
+/// The name of a header that the gateway is to read from its clients' requests.
+pub(super) fn client_header(name: &str) -> Result<http::HeaderName, &'static str> {
+    let name = http::HeaderName::try_from(name.trim())
+        .map_err(|_| r#"expected a header's name, such as "x-customer-id""#)?;
+    match crate::proxy::is_taken_off(name.as_str()) {
+        true => Err("the gateway removes this header before it is read, so choose another"),
+        false => Ok(name),
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -63,8 +63,14 @@ pub fn prepare_request(head: &mut Parts) -> Result<(), InvalidHeader> {
         head.extensions.insert(options);
     }
     head.version = Version::HTTP_11;
-    strip(&mut head.headers, |name| {
-        matches!(
+    strip(&mut head.headers, is_taken_off);
+    Ok(())
+}
+
+/// Whether [`prepare_request`] removes the header, whatever the request.
+pub(crate) fn is_taken_off(name: &str) -> bool {
+    is_for_this_hop(name)
+        || matches!(
             name,
             "accept-encoding"
                 | "expect"
@@ -76,8 +82,10 @@ pub fn prepare_request(head: &mut Parts) -> Result<(), InvalidHeader> {
                 | "x-rewrite-url"
                 | "x-run-id"
         )
-    });
-    Ok(())
+}
+
+fn is_for_this_hop(name: &str) -> bool {
+    is_hop_by_hop(name) || name.starts_with("x-leeway-")
 }
 
 /// Whether a request that a server has received names its run, by `x-run-id` or by an agent's session.
@@ -101,7 +109,9 @@ pub fn prepare_response<B>(response: &mut Response<B>) {
     *response.version_mut() = Version::HTTP_11;
     let mut headers = std::mem::take(response.headers_mut());
     // The provider's other addresses are not ours.
-    strip(&mut headers, |name| name == "alt-svc");
+    strip(&mut headers, |name| {
+        is_for_this_hop(name) || name == "alt-svc"
+    });
     if let Some(report) = crate::call::report::Report::of(response) {
         report::write(report, &mut headers);
     }
@@ -111,13 +121,10 @@ pub fn prepare_response<B>(response: &mut Response<B>) {
 /// The headers in which SDKs send an API key, and so where a proxy should look for its callers' tokens.
 pub const KEY_HEADERS: &[&str] = &crate::inspect::credentials::names::KEY_HEADERS;
 
-/// Removes hop-by-hop headers, our own, and those that `also` picks.
-fn strip(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
+/// Removes the headers that `is_unwanted` picks, and those that `Connection` lists.
+fn strip(headers: &mut HeaderMap, is_unwanted: impl Fn(&str) -> bool) {
     let mut unwanted: SmallVec<[HeaderName; 8]> = (headers.keys())
-        .filter(|name| {
-            let name = name.as_str();
-            is_hop_by_hop(name) || name.starts_with("x-leeway-") || also(name)
-        })
+        .filter(|name| is_unwanted(name.as_str()))
         .cloned()
         .collect();
     let listed = (headers.get_all(CONNECTION).iter())

@@ -56,7 +56,9 @@ impl Route {
                 owns_run_names: false,
             },
         };
-        let run = run.map(text).or_else(|| session::id(head).map(text));
+        // Other kinds of API put secrets in a session's header, so only a digest of it is stored.
+        let of_session = |id| short_name("session", Digest::of("session", |to| hash_field(id, to)));
+        let run = run.map(text).or_else(|| session::id(head).map(of_session));
         let options = head.extensions.get_or_insert_default::<CallOptions>();
         options.attachments.set(caller);
         options.attachments.set(RunLabel(run.unwrap_or_default()));
@@ -85,7 +87,10 @@ fn unnamed(token: &str, head: &Parts) -> Arc<str> {
         "" => hash_credentials(head, digester),
         token => hash_field(token, digester),
     });
-    let kind = if token.is_empty() { "key" } else { "token" };
+    short_name(if token.is_empty() { "key" } else { "token" }, digest)
+}
+
+fn short_name(kind: &str, digest: Digest) -> Arc<str> {
     format!("{kind}-{}", &digest.to_string()[..NAME_DIGITS]).into()
 }
 

@@ -7,6 +7,7 @@ use super::RouteConfig;
 use crate::config::dispatch::BaseUrls;
 use crate::config::error::InvalidConfig;
 use crate::config::values::Name;
+use crate::config::values::client_header;
 use crate::layers::failover::Provider;
 use crate::layers::stack::LeewayLayer;
 
@@ -39,9 +40,7 @@ impl RouteConfig {
                 "this names the account of the caller's own key, but the first provider has its own key or account",
             ));
         }
-        let name = header.0.trim().parse();
-        name.map(Some)
-            .map_err(|_| invalid(r#"expected a header's name, such as "x-account""#))
+        client_header(&header.0).map(Some).map_err(invalid)
     }
 
     pub(super) fn name_quota_scopes(

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer};
 use super::RouteConfig;
 use crate::config::error::InvalidConfig;
 use crate::config::tables::PriceConfig;
+use crate::config::values::client_header;
 use crate::config::values::{Amount, Maybe};
 use crate::inspect::credentials::is_credential;
 use crate::layers::budget::{Budget, BudgetLayer, BudgetLimits, Period};
@@ -140,8 +141,7 @@ impl RouteConfig {
             return Ok(None);
         };
         let invalid = |message| InvalidConfig::new("caller_header", message);
-        let name = HeaderName::try_from(name.0.trim())
-            .map_err(|_| invalid(r#"expected a header's name, such as "x-customer-id""#))?;
+        let name = client_header(&name.0).map_err(invalid)?;
         match is_credential(&name, &HeaderValue::from_static("")) {
             true => Err(invalid(
                 "this header holds credentials, and callers' names are stored",
@@ -175,7 +175,7 @@ impl RouteConfig {
             #[cfg(feature = "prices")]
             Some(PriceTableConfig::File(path)) => {
                 let json = std::fs::read(path)
-                    .map_err(|error| invalid(format!("cannot read {}: {error}", path.display())))?;
+                    .map_err(|error| invalid(format!("cannot read the file: {error}")))?;
                 let table = crate::layers::budget::PriceTable::from_json(&json);
                 Ok(layer.price_table(table.map_err(|error| invalid(error.to_string()))?))
             }

@@ -175,3 +175,14 @@ fn names_that_would_be_unsafe_or_do_nothing_are_refused() {
         );
     }
 }
+
+#[test]
+fn a_session_is_recorded_by_a_digest() {
+    let route = route("caller_budget.calls = 5");
+    let request = Request::post("/v1/messages").header("session-id", SECRET);
+    let (mut head, ()) = request.body(()).unwrap().into_parts();
+    route.name_caller(&mut head, "", None);
+    let options = head.extensions.get::<crate::CallOptions>().unwrap();
+    let crate::layers::budget::scopes::RunLabel(label) = options.attachments.get().unwrap();
+    assert!(label.starts_with("session-") && !label.contains(SECRET));
+}

@@ -167,3 +167,31 @@ fn a_mistake_in_the_redis_table_is_named_without_its_secrets() {
     let alone = setup(&format!("{route}\nfleet_max_in_flight = 5")).unwrap_err();
     assert_eq!(alone.key(), "route[0].fleet_max_in_flight");
 }
+
+#[test]
+fn a_header_that_the_gateway_removes_cannot_name_a_caller_or_an_account() {
+    for setting in [
+        "caller_header = 'X-Leeway-Caller'",
+        "account_header = 'x-run-id'",
+    ] {
+        let text = format!("[[route]]\nprovider = [{{ url = 'http://a.test' }}]\n{setting}");
+        let error = setup(&text).unwrap_err().to_string();
+        assert!(error.contains("removes this header"), "{error}");
+    }
+}
+
+#[cfg(feature = "sqlite")]
+#[test]
+fn a_reload_neither_moves_nor_drops_the_store() {
+    let with = |store: &str| {
+        let route = "[[route]]\nprovider = [{ url = 'http://a.test' }]";
+        Config::from_toml(&format!("{store}\n{route}")).unwrap()
+    };
+    let (stored, none) = (with("store.path = 'one.sqlite'"), with(""));
+    let running = stored.rebuild(&none.build(env).unwrap(), env).unwrap();
+    assert!(stored.rebuild(&running, env).is_ok());
+    for changed in [with("store.path = 'two.sqlite'"), none] {
+        let error = changed.rebuild(&running, env).unwrap_err().to_string();
+        assert!(error.contains("needs a restart"), "{error}");
+    }
+}
