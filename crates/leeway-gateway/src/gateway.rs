@@ -91,7 +91,9 @@ impl Gateway {
             PublicOrigin::of(&head.headers),
             head.headers.get(RUN_ID).cloned(),
         );
-        service.default_run(&mut head);
+        if service.default_run(&mut head) {
+            service.warn_of_unnamed_runs();
+        }
         // The token is still there at this point, so that runs belong to its holder.
         proxy::prepare_request(&mut head)
             .map_err(|error| Rejection::bad_request(error.to_string()))?;

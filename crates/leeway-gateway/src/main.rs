@@ -16,6 +16,7 @@ mod server;
 mod settings;
 mod signals;
 mod status;
+mod table;
 mod usage;
 mod workers;
 

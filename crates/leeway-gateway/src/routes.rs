@@ -110,18 +110,24 @@ impl RouteService {
         }
     }
 
-    /// Names the request's run, if the route has a run budget and the client named none.
-    pub(crate) fn default_run(&self, head: &mut http::request::Parts) {
-        if self.route.has_run_budget && !tower_leeway::proxy::names_run(head) {
+    /// Names the request's run, if the route has a run budget and the client named none. Returns
+    /// whether it did.
+    pub(crate) fn default_run(&self, head: &mut http::request::Parts) -> bool {
+        let is_unnamed = self.route.has_run_budget && !tower_leeway::proxy::names_run(head);
+        if is_unnamed {
             head.headers.insert(RUN_ID, UNNAMED_RUN);
-            self.warned_of_unnamed_runs.call_once(|| {
-                let route = self.route.path.as_str();
-                tracing::warn!(
-                    route,
-                    "calls without an x-run-id header share one run budget for each client"
-                );
-            });
         }
+        is_unnamed
+    }
+
+    pub(crate) fn warn_of_unnamed_runs(&self) {
+        self.warned_of_unnamed_runs.call_once(|| {
+            let route = self.route.path.as_str();
+            tracing::warn!(
+                route,
+                "calls without an x-run-id header share one run budget for each client"
+            );
+        });
     }
 
     pub(crate) async fn send(

@@ -56,12 +56,14 @@ pub(crate) async fn run(args: &Args) -> Result<(), BoxError> {
 }
 
 fn status_uri(gateway: &str) -> Result<Uri, BoxError> {
-    let scheme = if gateway.contains("://") {
+    let prefix = if gateway.contains("://") {
         ""
+    } else if gateway.parse::<u16>().is_ok() {
+        "http://127.0.0.1:"
     } else {
         "http://"
     };
-    let uri = format!("{scheme}{}/_leeway/status", gateway.trim_end_matches('/')).parse();
+    let uri = format!("{prefix}{}/_leeway/status", gateway.trim_end_matches('/')).parse();
     uri.map_err(|_| "expected the gateway's address, such as 127.0.0.1:8787".into())
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use console::{Alignment, measure_text_width, pad_str, style, truncate_str};
+use console::style;
 use tower_leeway::Money;
 use tower_leeway::concurrency::{ConcurrencyStatus, LimitCause};
 use tower_leeway::failover::BreakerState;
@@ -12,9 +12,9 @@ use tower_leeway::rate::{QuotaLevel, QuotaStatus};
 use tower_leeway::reading::Unit;
 
 use super::Status;
+use crate::table::{self, name};
 
 const GAUGE_CELLS: usize = 20;
-const MAX_NAME_CELLS: usize = 48;
 
 pub(super) fn render(status: &Status) -> String {
     let routes = status.routes.iter().map(|(path, snapshot)| {
@@ -106,32 +106,11 @@ fn providers(snapshot: &Snapshot) -> String {
                 } else {
                     ""
                 };
-                format!("{mark}{:.4}", cost.as_nanos() as f64 / 1e9)
+                format!("{mark}{}", table::cost(cost.as_nanos()))
             }),
         ]);
     }
-    let widths: [usize; 9] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| measure_text_width(&row[column]))
-            .max()
-            .unwrap_or(0)
-    });
-    let line = |row: &[String; 9]| {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .enumerate()
-            .map(|(column, (cell, width))| {
-                let side = if column < 2 {
-                    Alignment::Left
-                } else {
-                    Alignment::Right
-                };
-                format!("  {}", pad_str(cell, width, side, None))
-            });
-        cells.collect::<String>() + "\n"
-    };
-    rows.iter().map(line).collect()
+    table::render(&rows, 2, "  ")
 }
 
 fn quota(quota: &QuotaStatus) -> String {
@@ -224,16 +203,6 @@ fn gauge(share: f64) -> String {
         _ => left.green(),
     };
     format!("{left}{}", style("░".repeat(GAUGE_CELLS - filled)).dim())
-}
-
-/// Callers choose the names of models, and must not get to steer the terminal with them.
-pub(crate) fn name(text: &str) -> String {
-    truncate_str(
-        &text.replace(char::is_control, "\u{fffd}"),
-        MAX_NAME_CELLS,
-        "…",
-    )
-    .into_owned()
 }
 
 fn number(count: u64) -> String {

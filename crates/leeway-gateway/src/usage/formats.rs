@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use console::{Alignment, measure_text_width, pad_str};
 use tower::BoxError;
 use tower_leeway::Money;
 use tower_leeway::sqlite::UsageRow;
 
-use crate::status::view;
+use crate::table;
 
 /// The name of each amount in JSON and CSV, and its heading in the table.
 const AMOUNTS: [(&str, &str); 7] = [
@@ -51,12 +50,6 @@ fn exact(nanos: u64) -> String {
     Money::from_nanos(nanos).to_string()
 }
 
-/// To four decimals, rounded up so that a cost never shows as none.
-fn rounded(nanos: u64) -> String {
-    let units = nanos.div_ceil(100_000);
-    format!("{}.{:04}", units / 10_000, units % 10_000)
-}
-
 pub(super) fn table(headings: &[&str], rows: &[UsageRow]) -> String {
     let heading = headings
         .iter()
@@ -67,31 +60,15 @@ pub(super) fn table(headings: &[&str], rows: &[UsageRow]) -> String {
         let names = row
             .names
             .iter()
-            .map(|name| view::name(if name.is_empty() { "-" } else { name }));
-        lines.push(names.chain(written(amounts(row), rounded)).collect());
+            .map(|name| table::name(if name.is_empty() { "-" } else { name }));
+        lines.push(names.chain(written(amounts(row), table::cost)).collect());
         for (sum, amount) in total.iter_mut().zip(amounts(row)) {
             *sum = sum.saturating_add(amount);
         }
     }
     let label = (0..headings.len()).map(|at| if at == 0 { "total" } else { "" }.to_owned());
-    lines.push(label.chain(written(total, rounded)).collect());
-
-    let width = |at: usize| lines.iter().map(|line| measure_text_width(&line[at])).max();
-    let widths: Vec<_> = (0..lines[0].len()).filter_map(width).collect();
-    let mut text = String::new();
-    for line in &lines {
-        for (at, (cell, &width)) in line.iter().zip(&widths).enumerate() {
-            let side = if at < headings.len() {
-                Alignment::Left
-            } else {
-                Alignment::Right
-            };
-            text += if at == 0 { "" } else { "  " };
-            text += &pad_str(cell, width, side, None);
-        }
-        text.push('\n');
-    }
-    text
+    lines.push(label.chain(written(total, table::cost)).collect());
+    table::render(&lines, headings.len(), "")
 }
 
 /// A list with one object on each line. Costs are exact decimals, which a float could not print.
