@@ -15,7 +15,10 @@ use crate::inspect::reading::Verdict;
 pub(crate) enum Overflow {
     /// The limit has stood its trial, or the provider has stated it.
     Known,
+    /// The limit may still prove to be something else.
     OnTrial,
+    /// The model is loading, which says nothing of any limit.
+    Loading,
     /// The rejections before this one look like overflows too, and a limit goes on trial.
     Suspected,
     /// It has only now become clear that the rejections before this one were overflows too, so any

@@ -86,7 +86,7 @@ impl Pacer {
         if let Some(shared) = &mut self.shared {
             shared.forget(now);
         }
-        self.quota.forget_unreported_limit(now);
+        self.quota.forget_unreported_limit();
     }
 
     /// A call was rejected for want of a slot, as those that were taken for a rate may have been.
@@ -94,11 +94,11 @@ impl Pacer {
         match overflow {
             // A fleet's journal can only forget a limit.
             Overflow::Suspected if self.shared.is_none() => {
-                self.quota.set_unreported_limit_aside(now);
+                self.quota.set_unreported_limit_aside();
             }
             Overflow::Suspected | Overflow::Discovered => self.forget_unreported_limit(now),
             Overflow::Known => self.quota.drop_limit_set_aside(),
-            Overflow::OnTrial => {}
+            Overflow::OnTrial | Overflow::Loading => {}
         }
     }
 

@@ -103,7 +103,7 @@ impl<'a> Attempt<'a> {
             if !tracker.has_content && chosen_timeout.is_none() {
                 tracker.wait_while(move || {
                     let now = Instant::now();
-                    let queued = |limiter: &mut Limiter| limiter.time_in_servers_queue(now, ids.0);
+                    let queued = |limiter: &mut Limiter| limiter.timing_out(now, ids.0);
                     queue.update(now, queued).is_some()
                 });
             }
@@ -155,7 +155,7 @@ impl<'a> Attempt<'a> {
             }
             Failure::TimedOut => {
                 let (queued, _) = tell(scope, ids, now, |limiter, id| {
-                    let queued = limiter.time_in_servers_queue(now, id);
+                    let queued = limiter.timing_out(now, id);
                     limiter.ended(now, id);
                     queued
                 });
@@ -195,7 +195,10 @@ impl<'a> Attempt<'a> {
         account.is_pooled.store(is_pooled, Relaxed);
         let mut finding = if is_pooled { of_account } else { of_model };
         if is_pooled && !was_pooled && response.signal == Signal::Bare {
-            finding.overflow = Some(Overflow::Discovered);
+            finding.overflow = Some(match finding.overflow {
+                Some(Overflow::Known | Overflow::Discovered) => Overflow::Discovered,
+                _ => Overflow::Suspected,
+            });
         }
         finding
     }

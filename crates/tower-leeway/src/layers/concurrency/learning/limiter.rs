@@ -101,9 +101,9 @@ impl Limiter {
         }
     }
 
-    /// For a call that is timing out: how long it has been open, if it went to a server before that was known to queue, and
-    /// the queue has moved since without reaching it.
-    pub(super) fn time_in_servers_queue(&mut self, now: Instant, id: CallId) -> Option<Duration> {
+    /// Notes that a call is timing out, which may impose a limit. Returns how long it has been open, if
+    /// it went to the server before that was known to queue, and the queue has moved without reaching it.
+    pub(super) fn timing_out(&mut self, now: Instant, id: CallId) -> Option<Duration> {
         let call = self.open.get(id).filter(|call| !call.has_output)?;
         let age = now - call.sent;
         if now - self.last_served? >= age / 2 {
@@ -154,7 +154,7 @@ impl Limiter {
         let sent = self.rejected_otherwise(now, id)?;
         let loading = self.loading.get_or_insert_with(|| Loading::new(now));
         loading.rejected(now, sent, stated_wait);
-        (!loading.is_overdue(now)).then_some(Overflow::Known)
+        (!loading.is_overdue(now)).then_some(Overflow::Loading)
     }
 }
 

@@ -104,15 +104,13 @@ impl OpenCalls {
         *call
     }
 
-    pub(super) fn remove(&mut self, position: usize, now: Instant) -> Option<OpenCall> {
-        let call = self.calls.remove(position)?;
-        if call.has_output {
+    pub(super) fn remove(&mut self, position: usize, now: Instant) {
+        if let Some(call) = self.calls.remove(position).filter(|call| call.has_output) {
             self.producing -= 1;
             let weight = if self.served == 0 { 1.0 } else { SMOOTHING };
             self.usual_seconds += weight * ((now - call.sent).as_secs_f64() - self.usual_seconds);
             self.served += 1;
         }
-        Some(call)
     }
 
     /// Removes a call that never had a slot, and so was ahead of nobody.

@@ -19,13 +19,13 @@ impl Clock {
     pub(super) fn set(
         known: Option<Self>,
         server: Micros,
-        pending: Instant,
+        asked: Instant,
         answered: Instant,
     ) -> Self {
         let expected = known.map_or(answered, |clock| clock.local(server));
         Self {
             server,
-            local: expected.max(pending).min(answered),
+            local: expected.max(asked).min(answered),
         }
     }
 

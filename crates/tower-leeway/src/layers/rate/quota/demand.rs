@@ -65,6 +65,7 @@ pub(crate) struct Reply<'a> {
     pub(crate) witness: Witness,
 }
 
+#[cfg(test)]
 impl<'a> From<&'a Reading> for Reply<'a> {
     fn from(reading: &'a Reading) -> Self {
         Self {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::noise::{Rejection, Scope};
+use super::pause::Pause;
+use super::ramp::Ramp;
 use super::streak::{FIRST_BACKOFF, Streak};
 use super::unreported::{Confidence, FIRST_WAIT, Unreported};
 use super::{Cause, Quota, Reply, Seconds, Ticket, Witness};
@@ -19,6 +21,7 @@ const MAX_EXTRA_REJECTIONS: f64 = 2.0;
 /// The present rate of calls is measured over this long.
 const RECENT: Seconds = 5.0;
 const MAX_REJECTION_DELAY: Seconds = 2.0;
+const MAX_WAIT_FOR_SLOT: Seconds = 60.0;
 /// A stated wait longer than this is never taken for noise, since to ignore it may bring a ban.
 const LONG_STATED_WAIT: Duration = Duration::from_secs(5);
 
@@ -66,15 +69,20 @@ impl Quota {
     }
 
     /// The rejections that no reported limit explained had another cause than a rate.
-    pub(crate) fn forget_unreported_limit(&mut self, now: Instant) {
-        self.unreported = Unreported::default();
-        self.set_unreported_limit_aside(now);
+    pub(crate) fn forget_unreported_limit(&mut self) {
+        (self.unreported, self.pause) = (Unreported::default(), Pause::NONE);
+        self.set_unreported_limit_aside();
     }
 
     /// They may have had one. Calls go faster to find out, and the measurements are kept meanwhile.
-    pub(crate) fn set_unreported_limit_aside(&mut self, now: Instant) {
-        let new = self.forgotten(now);
-        (self.pause, self.streak, self.ramp) = (new.pause, new.streak, new.ramp);
+    pub(crate) fn set_unreported_limit_aside(&mut self) {
+        // A full server neither spends the credit nor asks for a long wait.
+        if self.pause.cause == Cause::RateLimited
+            && self.pause.until <= self.latest + MAX_WAIT_FOR_SLOT
+        {
+            self.pause = Pause::NONE;
+        }
+        (self.streak, self.ramp) = (None, Ramp::new());
         self.unreported.set_aside();
     }
 
@@ -112,7 +120,7 @@ impl Quota {
         if !streak.is_reported && !was_misstated {
             // Calls that left just after the last rejected one may have overtaken it.
             let admitted = (self.history.total() - self.history.since(probe.sent - 1e-6)).calls;
-            (streak.stragglers, streak.admitted) =
+            (streak.admitted_late, streak.admitted) =
                 ((admitted - streak.admitted).max(0.0), admitted);
             if !self.unreported.is_suspected() {
                 self.open_calls_before = streak.calls_at_start;

@@ -31,8 +31,8 @@ pub(super) struct Streak {
     /// How many calls the provider had admitted when it last rejected one.
     pub(super) admitted: f64,
     /// How many of those left later, and may instead have met room that returned meanwhile.
-    pub(super) stragglers: f64,
-    /// When the last of the others was sent.
+    pub(super) admitted_late: f64,
+    /// When the last admitted call before that rejection was sent.
     pub(super) last_admitted: Seconds,
     /// When the first and the last call were sent that were rejected with none admitted between.
     pub(super) first_rejected: Seconds,
@@ -77,7 +77,7 @@ impl Streak {
             began: ticket.sent,
             rejections: 0.0,
             admitted: f64::NEG_INFINITY,
-            stragglers: 0.0,
+            admitted_late: 0.0,
             last_admitted: ticket.sent,
             first_rejected: ticket.sent,
             last_rejected: ticket.sent,

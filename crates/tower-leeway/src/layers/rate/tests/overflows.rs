@@ -9,7 +9,7 @@ use tower::util::MapResponseLayer;
 
 use super::*;
 use crate::call::Overflow;
-use crate::testing::Client as _;
+use crate::testing::{Client as _, secs};
 
 type Mark = Arc<Mutex<Option<Overflow>>>;
 
@@ -51,4 +51,19 @@ async fn a_rate_that_was_measured_from_overflows_is_dropped() {
     let (_provider, start) = (provider.always(200), Instant::now());
     client.send_all((0..20).map(|_| get("/"))).await;
     assert_seconds(start.elapsed(), 0.0..=1.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trial_does_not_end_a_long_pause() {
+    let slow = leeway_testkit::Reply::status(429).after(secs(2));
+    let long = leeway_testkit::Reply::status(429).header("retry-after", 3600);
+    let provider = Upstream::silent().script([slow, long]);
+    let (client, mark) = marking(&provider);
+    let first = client.spawn(get("/one"));
+    tokio::time::sleep(secs(1)).await;
+    client.send(get("/one")).await;
+    *mark.lock() = Some(Overflow::Suspected);
+    first.await.unwrap();
+    client.send(get("/one")).await;
+    assert_eq!(provider.received(), 2);
 }

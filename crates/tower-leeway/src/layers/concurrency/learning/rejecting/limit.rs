@@ -348,6 +348,7 @@ impl Limit {
         match (self.standing, rejection.signal) {
             (Standing::OnTrial(_), _) => self.standing = Standing::Refuted,
             // A 429 may come from a rate that holds beside this limit, but a 503 is a fault.
+            // `looks_like_rate` drops the limit if such 429s go on.
             (_, Signal::Shed) => {
                 (self.standing, self.confirmations) = (Standing::OnTrial(open.served()), 0);
                 self.probe_from = 0;

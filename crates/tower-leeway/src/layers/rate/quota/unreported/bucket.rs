@@ -84,9 +84,9 @@ impl Bucket {
         let mut refill = first.until(Exhaustion::entering(streak, 0.0));
         refill.time = refill.time.max(gap * refill.calls);
         let mut bucket = Self::new(refill, 1.0, first.at - OPENING);
-        let most = refill.rate() * (1.0 + refill.relative_error());
-        bucket.guess = Some(refill.rate().round())
-            .filter(|it| *it > refill.least_rate() && *it <= most.min(MAX_WHOLE_GUESS));
+        bucket.guess = Some(refill.rate().round()).filter(|it| {
+            *it > refill.least_rate() && *it <= refill.most_rate().min(MAX_WHOLE_GUESS)
+        });
         let test_after = bucket.allow_for_spill(0.0, streak, history);
         let mut bucket = bucket.restarted(Exhaustion::leaving(streak, 0.0), Some(streak));
         bucket.calls_to_test = bucket.calls_to_test.min(test_after);
@@ -98,12 +98,14 @@ impl Bucket {
     /// `before` until this `streak`.
     fn allow_for_spill(&mut self, before: f64, streak: &Streak, history: &History) -> f64 {
         let span = self.steady_since..streak.full_until.max(streak.last_rejected);
+        // The opening burst shows the capacity best, so the whole history counts. After a limit has
+        // fallen far, that hides a spill, and the rate is only what was counted.
         let all = f64::MIN..span.end;
         let highest = |left_over| highest_rate(history, &all, self.refill.least_rate(), left_over);
         // Two bursts that are alike say little of the rate, where a burst and a test say much.
         let likely = highest(if self.is_testing() { LEFT_OVER } else { 0.0 });
         let possible = highest(1.0);
-        let counted = self.refill.rate() * (1.0 + self.refill.relative_error());
+        let counted = self.refill.most_rate();
         let has_spilled = likely > counted.max(self.rate()) * LIKELY_SPILL;
         self.guess = match has_spilled {
             true => Some(likely),
@@ -165,7 +167,7 @@ impl Bucket {
             self.capacity / 2.0
         };
         let burst = saved.max(1.0) + rate * TIMER_SLACK;
-        let level = last.least - last.doubtful - rate * JITTER;
+        let level = last.least - last.admitted_late - rate * JITTER;
         self.pace = TokenBucket::new(last.at, level, rate * (1.0 - margin), burst);
         let trust = if self.guess.is_some() && rejections == 1.0 {
             3.0

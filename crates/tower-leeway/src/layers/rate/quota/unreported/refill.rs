@@ -20,7 +20,7 @@ pub(super) struct Exhaustion {
     /// The least that it held. It held less than one call, or just one after an exact wait.
     pub(super) least: f64,
     /// How many of the admitted calls may have come after it.
-    pub(super) doubtful: f64,
+    pub(super) admitted_late: f64,
 }
 
 impl Exhaustion {
@@ -29,7 +29,7 @@ impl Exhaustion {
             at,
             admitted,
             least: 0.0,
-            doubtful: 0.0,
+            admitted_late: 0.0,
         }
     }
 
@@ -43,7 +43,7 @@ impl Exhaustion {
             },
             _ => Self {
                 least: if regained < 1.0 { regained } else { 0.0 },
-                doubtful: streak.stragglers,
+                admitted_late: streak.admitted_late,
                 ..Self::at(streak.first_rejected, streak.admitted)
             },
         }
@@ -55,7 +55,7 @@ impl Exhaustion {
         match start.least == 1.0 || streak.last_rejected == streak.first_rejected {
             true => start,
             false => Self {
-                doubtful: streak.stragglers,
+                admitted_late: streak.admitted_late,
                 ..Self::at(streak.last_rejected, streak.admitted)
             },
         }
@@ -69,7 +69,9 @@ impl Exhaustion {
         Refill {
             calls,
             time,
-            error: 1.0 - (self.least + later.least) / 2.0 + later.doubtful + JITTER * calls / time,
+            error: 1.0 - (self.least + later.least) / 2.0
+                + later.admitted_late
+                + JITTER * calls / time,
         }
     }
 }
@@ -126,6 +128,10 @@ impl Refill {
             time: self.time + next.time,
             error: self.error.max(next.error),
         }
+    }
+
+    pub(super) fn most_rate(self) -> f64 {
+        self.rate() * (1.0 + self.relative_error())
     }
 
     /// The least rate that it allows, unless it is so rough that this would be next to nothing.

@@ -255,7 +255,7 @@ impl Window {
         let has_grown = shortest > self.period;
         let is_confirmed = (count - self.size).abs() <= 0.02 * self.size;
         // Calls that were counted across an edge make a period seem longer than it is.
-        if !is_confirmed || shortest > self.period || self.period.is_infinite() {
+        if !is_confirmed || has_grown || self.period.is_infinite() {
             (self.period, self.crossings) = (shortest, 0.0);
             self.longest_block = longest_block;
         }
