@@ -18,7 +18,7 @@ use crate::inspect::reading::transport::TransportCause;
 pub(super) const TARGET: &str = "tower_leeway";
 
 fn millis(duration: Duration) -> i64 {
-    duration.as_millis().try_into().unwrap_or(i64::MAX)
+    super::spans::integer(duration.as_millis())
 }
 
 pub(crate) fn waiting(reason: &'static str) {

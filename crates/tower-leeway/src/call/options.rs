@@ -202,7 +202,7 @@ impl CallOptions {
     pub fn scope<F: Future>(self, future: F) -> impl Future<Output = F::Output> {
         Scope {
             options: Arc::new(self),
-            is_nested: false,
+            has_merged_outer: false,
             future,
         }
     }
@@ -253,7 +253,7 @@ pin_project_lite::pin_project! {
     /// An async function would hold the future twice, and an agent's is large.
     struct Scope<F> {
         options: Arc<CallOptions>,
-        is_nested: bool,
+        has_merged_outer: bool,
         #[pin]
         future: F,
     }
@@ -265,7 +265,7 @@ impl<F: Future> Future for Scope<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         // Only a poll shows which scope is around this one.
-        if !std::mem::replace(this.is_nested, true) {
+        if !std::mem::replace(this.has_merged_outer, true) {
             let options = Arc::make_mut(this.options);
             *options = std::mem::take(options).over(CallOptions::scoped().as_deref());
         }

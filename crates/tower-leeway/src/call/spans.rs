@@ -15,6 +15,7 @@ use super::observed::Ending;
 use crate::call::frame::{Outcome, Outgoing, Reply};
 use crate::call::report::{Attempt, Delivery};
 use crate::call::{HandOff, Record};
+use crate::inspect::price::Money;
 use crate::inspect::reading::Verdict;
 use crate::util::url::host_label;
 use crate::util::url::port;
@@ -85,22 +86,22 @@ pub(super) fn end_call(span: &Span, ending: &Ending<'_>, record: &Record) {
 pub(super) fn cancel_call(span: &Span, record: &Record) {
     span.record("leeway.source", "cancelled");
     record_effort(span, record);
+    settle_call(Some(span), &record.attempts);
 }
 
+/// Records what all the call's attempts used and cost.
 pub(super) fn settle_call(span: Option<&Span>, attempts: &[Attempt]) {
-    let served = || {
-        attempts
-            .iter()
-            .rfind(|attempt| attempt.delivery == Delivery::Served)
-    };
-    let Some((span, served)) = span.and_then(|span| Some((span, served()?))) else {
-        return;
-    };
-    if let Some(usage) = served.usage {
-        span.record("gen_ai.usage.input_tokens", integer(usage.input));
-        span.record("gen_ai.usage.output_tokens", integer(usage.output));
-    }
-    span.record("leeway.cost", served.cost().map(display));
+    let Some(span) = span else { return };
+    let usages = || attempts.iter().filter_map(Attempt::usage);
+    let input = usages().map(|it| it.input).reduce(u64::saturating_add);
+    let output = usages().map(|it| it.output).reduce(u64::saturating_add);
+    let cost = attempts
+        .iter()
+        .filter_map(Attempt::cost)
+        .reduce(Money::plus);
+    span.record("gen_ai.usage.input_tokens", input.map(integer));
+    span.record("gen_ai.usage.output_tokens", output.map(integer));
+    span.record("leeway.cost", cost.map(display));
 }
 
 fn record_effort(span: &Span, record: &Record) {
@@ -120,7 +121,7 @@ fn record_answer(span: &Span, status: Option<StatusCode>, error: Option<&str>) {
 }
 
 /// OpenTelemetry's integers are signed, and its bridge turns unsigned ones into text.
-fn integer(number: impl TryInto<i64>) -> i64 {
+pub(super) fn integer(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 

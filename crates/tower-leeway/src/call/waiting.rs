@@ -94,7 +94,7 @@ impl Call {
     pub(crate) fn max_wait(&self) -> Duration {
         let chosen = self
             .limit(|limits| limits.max_wait)
-            .or(self.limit(|limits| limits.deadline));
+            .or_else(|| self.limit(|limits| limits.deadline).and(self.chosen_time()));
         // A chosen time is kept short of `FOREVER`, which stands for the default.
         let chosen = chosen.map(|time| time.min(FOREVER / 2));
         chosen.unwrap_or(if self.profile() == Profile::Search {

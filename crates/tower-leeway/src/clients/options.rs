@@ -13,7 +13,8 @@ pub(super) fn add_options(extensions: &mut Extensions, defaults: &CallOptions) {
     extensions.insert(own.over(Some(defaults)));
 }
 
-/// Makes a client's timeout for one request the deadline of the whole call, unless that is sooner.
+/// Makes a client's timeout for one request the deadline of the whole call, unless the call's options
+/// have a shorter one. It takes the place of a layer's or a category's deadline.
 pub(super) fn limit_time(extensions: &mut Extensions, timeout: Duration) {
     let own = extensions.remove::<CallOptions>().unwrap_or_default();
     let chosen = own

@@ -13,12 +13,15 @@ use tower::util::BoxCloneSyncService;
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
 
 use super::limit_time;
-use crate::call::advice::{Advice, Reason};
+use crate::call::advice::{Advice, AdviceTexts, Reason};
 use crate::call::body::Body;
 use crate::call::frame::ResponseFuture;
 use crate::call::report::Report;
 use crate::layers::stack::LeewayLayer;
 use crate::util::url::{host_label, same_origin};
+
+const NO_ENDPOINT: &str =
+    "This provider has no endpoint. Add one with GrpcChannel::with_fallbacks.";
 
 /// The metadata that holds the advice on a server's own failure, whose message stays as it is.
 const ADVICE: &str = "x-leeway-advice";
@@ -80,9 +83,10 @@ async fn send(
 ) -> Result<Response<tonic::body::Body>, BoxError> {
     let is_its = |(origin, _): &&(Uri, Channel)| same_origin(origin, request.uri());
     let Some((_, channel)) = channels.iter().find(is_its) else {
-        let host = host_label(request.uri());
-        let message = format!("no endpoint for {host}: add one with GrpcChannel::with_fallbacks");
-        return Ok(Status::failed_precondition(message).into_http());
+        tracing::error!(host = host_label(request.uri()), "{NO_ENDPOINT}");
+        let advice =
+            AdviceTexts::new().advise_with_cause(Reason::BadRequest, None, Some(NO_ENDPOINT));
+        return Ok(advice.to_response().map(tonic::body::Body::new));
     };
     let request = request.map(tonic::body::Body::new);
     Ok(channel.clone().oneshot(request).await?)

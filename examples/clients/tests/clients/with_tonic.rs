@@ -126,14 +126,17 @@ async fn a_call_fails_over_to_the_backups_own_channel() {
 }
 
 #[tokio::test]
-async fn a_provider_with_no_endpoint_has_its_key_sent_nowhere() {
+async fn a_provider_with_no_endpoint_is_skipped_and_has_its_key_sent_nowhere() {
     let (main, backup) = (Echo::serve([exhausted()]), Echo::serve([]));
     let stack = failover(Profile::Generic, &main.url, &backup.url);
-    let status = unary(&GrpcChannel::new(stack, endpoint(&main.url)), hello())
-        .await
-        .unwrap_err();
-    assert!(status.message().contains("with_fallbacks"));
-    assert_eq!((main.seen().len(), backup.seen().len()), (1, 0));
+    let channel = GrpcChannel::new(stack, endpoint(&main.url));
+    unary(&channel, hello()).await.unwrap();
+    assert_eq!((main.seen().len(), backup.seen().len()), (2, 0));
+    assert!(
+        main.seen()
+            .iter()
+            .all(|it| !it.contains_key("authorization"))
+    );
 }
 
 #[tokio::test]

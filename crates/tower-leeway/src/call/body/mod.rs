@@ -155,8 +155,9 @@ impl Body {
         limit: Instant,
         mut enough: impl FnMut(&Self, &Bytes) -> bool,
     ) {
-        // Most bodies come in one chunk, which is then never copied.
-        let mut later_chunks = Vec::new();
+        // Most bodies come in one chunk, which is then never copied. Later ones are copied at once,
+        // since a small chunk can keep a connection's whole buffer alive.
+        let mut joined = BytesMut::new();
         let mut size = self.held.len();
         let reading = poll_fn(|cx| {
             while size <= max_bytes {
@@ -168,7 +169,10 @@ impl Body {
                 if self.held.is_empty() {
                     self.held = chunk;
                 } else {
-                    later_chunks.push(chunk);
+                    if joined.is_empty() {
+                        joined.extend_from_slice(&self.held);
+                    }
+                    joined.extend_from_slice(&chunk);
                 }
                 if done {
                     break;
@@ -177,11 +181,7 @@ impl Body {
             Poll::Ready(())
         });
         before(limit, pin!(reading)).await;
-        if !later_chunks.is_empty() {
-            let mut joined = BytesMut::with_capacity(size);
-            for chunk in std::iter::once(&self.held).chain(&later_chunks) {
-                joined.extend_from_slice(chunk);
-            }
+        if !joined.is_empty() {
             self.held = joined.freeze();
         }
     }

@@ -82,7 +82,7 @@ impl Classification {
         self.reading.verdict
     }
 
-    /// Whether a request left for this. Only such findings teach a quota or a breaker.
+    /// Whether a request left for this. Only such outcomes teach a quota or a breaker.
     pub(crate) fn was_sent(&self) -> bool {
         self.delivery != Delivery::NotSent
     }

@@ -128,10 +128,9 @@ fn set_scanner_and_timers(
         // A long download or a healthy stream is not cut by a deadline that nobody chose.
         end: call.chosen_time().map(|_| call.deadline()),
     };
-    let is_readable = kind.is_stream
-        && !call.settings.ignores_bodies
-        && !response.headers().contains_key(CONTENT_ENCODING);
-    if is_readable || timeouts != BodyTimeouts::default() {
+    let is_watched = kind.is_stream && !call.settings.ignores_bodies;
+    let is_readable = is_watched && !response.headers().contains_key(CONTENT_ENCODING);
+    if is_watched || timeouts != BodyTimeouts::default() {
         let body = response.body_mut();
         let held = body.held().clone();
         let tracker = body.tracker_mut();

@@ -185,10 +185,10 @@ impl<E> Outcome<E> {
         let Reply::Response(response) = reply else {
             return hook(None);
         };
-        let (events, json) = (
-            is_event_stream(response.headers()),
-            is_json(response.headers()),
-        );
+        // A scanner would find nothing in compressed bytes, and take the stream for stalled.
+        let is_plain = !response.headers().contains_key(CONTENT_ENCODING);
+        let events = is_plain && is_event_stream(response.headers());
+        let json = is_plain && is_json(response.headers());
         let body = response.body_mut();
         if !body.is_open() {
             let usage = match body.tracker() {
@@ -229,7 +229,6 @@ pub(super) fn note_usage<E>(request: &Outgoing, outcome: &mut Outcome<E>, index:
         return;
     }
     let headers = outcome.response().map(http::Response::headers);
-    let is_encoded = headers.is_some_and(|headers| headers.contains_key(CONTENT_ENCODING));
     let fallback = match outcome.class.delivery {
         Delivery::Unknown => request.unanswered_usage(),
         _ if headers.is_some_and(is_event_stream) => request.streamed_usage(),
@@ -237,9 +236,8 @@ pub(super) fn note_usage<E>(request: &Outgoing, outcome: &mut Outcome<E>, index:
     };
     let call = request.call.shared.clone();
     let note = move |usage: Option<&ItemizedUsage>| {
-        // An estimate needs a request for a model, and a stream that could be read.
-        let is_usable =
-            |usage: &&ItemizedUsage| !usage.is_estimate || (fallback.is_estimate && !is_encoded);
+        // An estimate needs a request for a model.
+        let is_usable = |usage: &&ItemizedUsage| !usage.is_estimate || fallback.is_estimate;
         let mut usage = usage.filter(is_usable).unwrap_or(&fallback).clone();
         usage.complete_from(&fallback);
         let cost = pricing.and_then(|pricing| pricing.cost(&usage));

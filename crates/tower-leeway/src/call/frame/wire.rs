@@ -29,7 +29,7 @@ pub(crate) const FAR_PAST_USUAL: u32 = 3;
 
 /// The inner service, and the means to make its requests.
 pub(super) struct Wire<S, B> {
-    /// With a body that can be sent only once. The lock spares both from having to be `Sync`.
+    /// The service, and the request's body if that can be sent only once. The lock spares both from having to be `Sync`.
     service: Mutex<(S, Option<B>)>,
     rebuild: Option<fn(Bytes) -> B>,
 }

@@ -137,7 +137,7 @@ impl<C: Capacity> Gate<C> {
         }
     }
 
-    /// Reads the capacity.
+    /// Reads or changes the capacity, and admits no waiter.
     pub(crate) fn inspect<T>(&self, read: impl FnOnce(&mut C) -> T) -> T {
         read(&mut self.state.lock().capacity)
     }

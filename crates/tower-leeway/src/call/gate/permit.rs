@@ -85,8 +85,7 @@ impl<'a, C: Capacity> Permit<'a, C> {
         now: Instant,
         tell: impl FnOnce(&mut C, C::Ticket) -> T,
     ) -> Option<T> {
-        let ticket = self.ticket.take()?;
-        Some(self.gate.update(now, |capacity| tell(capacity, ticket)))
+        self.redeem_with_backlog(now, |capacity, ticket, _| tell(capacity, ticket))
     }
 
     /// The same, for a capacity that must also know how many calls are waiting.

@@ -14,7 +14,7 @@ impl Capacity for Slots {
     type Demand = ();
     type Ticket = ();
 
-    const NAME: &'static str = "concurrency";
+    const NAME: &'static str = "earlier calls";
 
     fn check(&mut self, _: Instant, (): &()) -> Result<(), Blocked> {
         match self.free {

@@ -61,7 +61,9 @@ impl Origin {
             }
             Ok(response) => Ok(response.map(Body::new)),
             Err(error) => {
-                if error.connect_info().is_some() {
+                // A failure of the caller's own body says nothing of the other connections.
+                let cause = std::error::Error::source(&error).and_then(|it| it.downcast_ref());
+                if error.connect_info().is_some() && !cause.is_some_and(hyper::Error::is_user) {
                     self.discard_connections(&pool);
                 }
                 Err(ClientError::failed(error))

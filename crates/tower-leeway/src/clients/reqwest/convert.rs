@@ -16,6 +16,7 @@ use crate::call::body::{Body, BodyError};
 use crate::call::report::{Report, Source};
 use crate::clients::limit_time;
 use crate::inspect::credentials::{has_doubtful_name, is_secret_parameter};
+use crate::util::url::pairs;
 
 /// What is kept of the caller's request, to make its response.
 pub(crate) struct Caller {
@@ -67,24 +68,20 @@ impl Caller {
     /// parameter that a layer added.
     fn shown_url(self, redirected: Option<Redirected>) -> Url {
         let is_added = |pair: &str| {
-            let has = |url: &Url| pairs(url).any(|other| other == pair);
+            let has = |url: &Url| pairs(url.query()).any(|other| other == pair);
             redirected.as_ref().is_some_and(|hop| has(&hop.from)) && !has(&self.url)
         };
         let mut url = (redirected.as_ref().map_or(&self.url, |hop| &hop.to)).clone();
         let is_hidden =
             |pair: &str| is_secret_parameter(pair) || has_doubtful_name(pair) || is_added(pair);
-        if pairs(&url).any(is_hidden) {
-            let shown: Vec<_> = pairs(&url).filter(|pair| !is_hidden(pair)).collect();
+        if pairs(url.query()).any(is_hidden) {
+            let shown: Vec<_> = pairs(url.query()).filter(|pair| !is_hidden(pair)).collect();
             let query = shown.join("&");
             url.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
         }
         without_user(&mut url);
         url
     }
-}
-
-fn pairs(url: &Url) -> impl Iterator<Item = &str> {
-    url.query().into_iter().flat_map(|query| query.split('&'))
 }
 
 fn without_user(url: &mut Url) {

@@ -89,16 +89,27 @@ fn counter((name, help): Metric, labels: &Labels) -> Counter {
 }
 
 async fn set_gauges(route: String, monitor: Weak<Shared>) {
+    let mut earlier = Gauges::default();
     while let Some(monitor) = monitor.upgrade().map(Monitor) {
         let mut gauges = Gauges::default();
         gauges.add_route(&route, &monitor, &monitor.snapshot());
         drop(monitor);
-        for (gauge, series) in gauges.0 {
-            metrics::describe_gauge!(gauge.name, gauge.help);
-            for (labels, value) in series {
-                metrics::gauge!(gauge.name, &labels).set(value);
+        // The facade cannot remove a series, so one that has ended is left with no value.
+        for (gauge, series) in &earlier.0 {
+            let has_ended = |labels: &&Labels| {
+                !(gauges.0.get(gauge)).is_some_and(|now| now.contains_key(*labels))
+            };
+            for labels in series.keys().filter(has_ended) {
+                metrics::gauge!(gauge.name, labels).set(f64::NAN);
             }
         }
+        for (gauge, series) in &gauges.0 {
+            metrics::describe_gauge!(gauge.name, gauge.help);
+            for (labels, value) in series {
+                metrics::gauge!(gauge.name, labels).set(*value);
+            }
+        }
+        earlier = gauges;
         tokio::time::sleep(GAUGE_INTERVAL).await;
     }
 }

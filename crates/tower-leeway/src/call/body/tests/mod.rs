@@ -169,3 +169,16 @@ async fn an_error_after_keep_alive_blanks_is_retried_unseen() {
     let response = client(&provider).send(chat(json!({}))).await;
     assert!(text(response).await.contains("hello"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_compressed_stream_is_neither_held_back_nor_taken_for_stalled() {
+    let opening = Reply::events().header("content-encoding", "br");
+    let reply = (0..20).fold(opening, |reply, _| reply.chunk(secs(1), "packed"));
+    let provider = Upstream::silent().always(reply);
+    let request = chat(json!({})).with(CallOptions::new().idle_timeout(secs(5)));
+    let response = client(&provider).send(request).await;
+    assert_eq!(text(response).await, "packed".repeat(20));
+
+    let client = ClassifiedRetryLayer::new().layer(provider);
+    assert_eq!(client.timed(chat(json!({}))).await.1, secs(1));
+}

@@ -74,3 +74,11 @@ async fn a_refusal_states_how_long_a_new_call_would_wait() {
         "{stated:?} for {took:?}"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_category_that_lengthens_the_deadline_lengthens_the_wait_too() {
+    let provider = Upstream::silent().script([Reply::status(429).header("retry-after", 20)]);
+    let client = LeewayLayer::default().deadline(secs(5)).layer(provider);
+    let options = CallOptions::new().category(crate::Category::Llm);
+    assert_eq!(client.send(get("/").with(options)).await.status(), 200);
+}
