@@ -1,13 +1,13 @@
 //! The `[redis]` table, and how a route joins the fleet that it describes.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
 
 use serde::Deserialize;
 
 use super::Config;
 use super::credentials::{CredentialReader, Environment, Kind, Source};
 use super::error::InvalidConfig;
+use super::file;
 use super::layers::Layers;
 use super::values::{Maybe, Redacted, Time};
 pub(super) use crate::stores::redis::Fleet;
@@ -23,17 +23,19 @@ pub(super) struct RedisConfig {
     namespace: Option<String>,
     timeout: Option<Time>,
     lease: Option<Time>,
-    ca_file: Option<PathBuf>,
-    cert_file: Option<PathBuf>,
-    key_file: Option<PathBuf>,
+    ca_file: Option<String>,
+    cert_file: Option<String>,
+    key_file: Option<String>,
 }
 
 impl Config {
-    /// Replaces the URL of the Redis through which the routes share their state.
+    /// Replaces the Redis through which the routes share their state, with any other `nodes` of it.
     #[must_use]
     pub fn redis(mut self, url: impl Into<String>) -> Self {
         let table = self.redis.get_or_insert_default();
         (table.url, table.url_env) = (Some(Redacted(url.into())), None);
+        // They belong to the server that is replaced, and would be joined if the new one were down.
+        table.nodes.clear();
         self
     }
 }
@@ -48,7 +50,6 @@ pub(super) fn join(
     Layers {
         stack: layers.stack.fleet(fleet.clone()),
         cache: layers.cache.map(|cache| cache.fleet_name(name)),
-        budget: layers.budget.name(name),
         concurrency: (layers.concurrency).maybe(max_in_flight, |layer, limit| {
             layer.fleet_limit(name, limit.get())
         }),
@@ -72,6 +73,11 @@ impl RedisConfig {
             .as_ref()
             .map(|name| variable("redis.password_env", name, Kind::Text))
             .transpose()?;
+        let read = |setting, path: &Option<String>| {
+            let text = path.as_ref().map(|path| file::read_named(path, env));
+            text.transpose()
+                .map_err(|message| InvalidConfig::new(setting, message))
+        };
         let identity = match (
             read("redis.cert_file", &self.cert_file)?,
             read("redis.key_file", &self.key_file)?,
@@ -102,9 +108,4 @@ impl RedisConfig {
             .build()
             .map_err(|error| InvalidConfig::new("redis", error.to_string()))
     }
-}
-
-fn read(key: &str, path: &Option<PathBuf>) -> Result<Option<Vec<u8>>, InvalidConfig> {
-    let content = path.as_ref().map(std::fs::read).transpose();
-    content.map_err(|error| InvalidConfig::new(key, format!("cannot read the file: {error}")))
 }

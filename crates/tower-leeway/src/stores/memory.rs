@@ -1,5 +1,5 @@
 //! A journal store in one process, with which tests and benchmarks simulate a fleet on the paused
-//! clock. It is no part of an ordinary build.
+//! clock. The `redis` feature exports it, hidden, for the benchmarks.
 
 #![cfg_attr(
     not(feature = "redis"),
@@ -16,8 +16,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::layers::rate::RateHeaderLayer;
 use crate::layers::rate::journal::store::{
-    CAPACITY, Cursor, Exchange, JournalKey, JournalStore, MAX_DEBT, Micros, Update, UpdateFuture,
+    CAPACITY, Cursor, Exchange, JournalKey, JournalStore, MAX_DEBT, Micros, Update,
 };
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 
 /// Stands in for Redis. It is public only for this project's benchmarks, and may change in any
@@ -90,7 +91,11 @@ impl MemoryStore {
 }
 
 impl JournalStore for MemoryStore {
-    fn exchange<'a>(&'a self, key: JournalKey, exchange: &'a Exchange) -> UpdateFuture<'a> {
+    fn exchange<'a>(
+        &'a self,
+        key: JournalKey,
+        exchange: &'a Exchange,
+    ) -> BoxFuture<'a, Option<Update>> {
         Box::pin(async move {
             // Whole milliseconds, since the timer would round each half up.
             let there = Duration::from_millis(self.round_trip.as_millis() as u64 / 2);

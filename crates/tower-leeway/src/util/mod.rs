@@ -6,3 +6,5 @@ pub(crate) mod digest;
 pub(crate) mod hash;
 pub(crate) mod table;
 pub(crate) mod url;
+
+pub(crate) type BoxFuture<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + Send + 'a>>;

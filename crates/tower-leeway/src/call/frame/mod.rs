@@ -2,12 +2,13 @@
 //!
 //! A layer's logic is a [`Step`]: an async function from an [`Outgoing`] request, through whatever
 //! is [`Next`], to an [`Outcome`]. [`shell`] turns a step into a tower service, and [`wire`] turns
-//! the inner service into a `Next`. The ready-made stack chains six steps within one shell.
+//! the inner service into a `Next`. The ready-made stack chains all the steps within one shell.
 
 mod arrival;
 mod classify;
 mod context;
 mod declare;
+mod decompress;
 mod departure;
 mod outcome;
 mod outgoing;
@@ -19,6 +20,7 @@ mod stream_error;
 mod usage;
 mod wire;
 
+pub(crate) use self::decompress::decompress;
 pub use context::CallContext;
 pub(crate) use declare::{inner_accessors, service};
 pub(crate) use outcome::{Classification, Exchange, Outcome, Reply, Resend};

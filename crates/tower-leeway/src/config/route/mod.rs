@@ -141,17 +141,21 @@ impl RouteConfig {
         let credentials = CredentialReader::new(env);
         let providers = self.build_providers(&credentials)?;
         let bases = BaseUrls::of(&providers);
+        let fleet_name = format!("{path} {profile}");
         let layers = Layers {
             stack: self.name_quota_scopes(self.whole_call(known_profile), &bases)?,
             cache: self.cache.build()?,
             prompt_cache: self.prompt_cache.build(),
             retry: self.retry.build(),
             failover: self.failover_layer(&providers)?,
-            budget: self.budget_layer()?.name(&*path),
+            budget: self
+                .budget_layer()?
+                .name(&*path)
+                .fleet_run_name(&fleet_name),
             rate: self.rate_layer(),
             concurrency: self.concurrency_layer(),
         };
-        let layers = self.share(layers, fleet, &format!("{path} {profile}"))?;
+        let layers = self.share(layers, fleet, &fleet_name)?;
         Ok(Route {
             path,
             profile,

@@ -154,7 +154,8 @@ impl BudgetLayer {
     }
 
     /// Names the layer in its store. Layers with the same name and store share their budgets, and so
-    /// do layers with no name.
+    /// do layers with no name. In a fleet, those share a run that has no period only if its limits are
+    /// equal.
     pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
         self.scopes.name = Some(name.into());
         self
@@ -187,7 +188,8 @@ impl BudgetLayer {
         self
     }
 
-    /// The budget of a named run that has made a call. It shows this process's share.
+    /// The budget of a named run that has made a call. It shows this process's share. For a run that
+    /// has a caller, use [`balances`](Self::balances).
     pub fn run_budget(&self, name: &str) -> Option<Budget> {
         let options = CallOptions::new().run(name);
         let mut budgets = self.scopes.select(&options);
@@ -217,9 +219,7 @@ impl BudgetLayer {
         for budget in self.scopes.select(options) {
             let of = |tally: &Tally| Balance::of(&budget.limits(), tally, now);
             let balance = match shared.or(self.own_store.as_ref()) {
-                Some(store) => of(&store
-                    .tally(&budget.stored(self.scopes.name.as_deref(), now))
-                    .await?),
+                Some(store) => of(&store.tally(&budget.stored(&self.scopes, now)).await?),
                 None => (budget.find()).map_or_else(|| of(&Tally::default()), |own| own.balance()),
             };
             *match budget.scope {
@@ -229,6 +229,12 @@ impl BudgetLayer {
             } = Some(balance);
         }
         Ok(balances)
+    }
+
+    #[cfg(feature = "config")]
+    pub(crate) fn fleet_run_name(mut self, name: &str) -> Self {
+        self.scopes.fleet_run_name = Some(name.into());
+        self
     }
 
     /// Whether the layer's own prices or its table cover the model there.
@@ -248,9 +254,12 @@ impl BudgetLayer {
     }
 
     /// Every budget that the call is charged to, as one.
-    fn budget_of(&self, request: &Outgoing) -> Result<Option<Budget>, Refusal> {
+    fn budget_of(&self, request: &mut Outgoing) -> Result<Option<Budget>, Refusal> {
+        // Of two stacked layers, only the outer one charges the budgets that came with the call.
+        let own_id = self.unlimited.id();
+        let is_outermost = *request.call.attempt.budget_layer.get_or_insert(own_id) == own_id;
         let options = request.call.options();
-        let given = options.attachments.all::<Budget>();
+        let given = options.attachments.all::<Budget>().filter(|_| is_outermost);
         let mut all = given.fold(None, |inner, outer| Budget::nest(inner, Some(outer)));
         for budget in self.scopes.select(options) {
             all = Budget::nest(all, Some(&budget.open(request.call.started)?));

@@ -27,7 +27,8 @@ pub(super) struct Reservation {
     ticket: Ticket,
     holds: Vec<Box<dyn Hold>>,
     record: SharedRecord,
-    /// The attempts of this pass are those to its provider from this index on.
+    /// The attempts of this pass are those to its provider from this index on, less those that
+    /// another pass beside it has been charged for.
     first_attempt: usize,
     /// Once the pass is over, those of its attempts that the provider may have acted on.
     attempts: Option<SmallVec<[usize; 1]>>,
@@ -48,7 +49,7 @@ impl Reservation {
         request: &Outgoing,
         pricing: Pricing,
     ) -> Result<Box<Self>, Refusal> {
-        let calls = u64::from(!CountedIn::contains(&request.call.record(), &budget));
+        let calls = u64::from(!Charged::has_call(&request.call.record(), &budget));
         let forecast = Forecast::of(layer, &budget, request, &pricing, calls)?;
         let (needed, ticket) = (forecast.needed, reserve(&budget, request, &forecast).await?);
         let wanted = ticket.reserved;
@@ -72,10 +73,8 @@ impl Reservation {
         }
         let (now, options, likely) = (wall_clock(), request.call.options(), request.likely_usage());
         let budgets = layer.scopes.select(options);
-        let demand = Demand {
-            budgets: budgets
-                .map(|it| it.stored(layer.scopes.name.as_deref(), now))
-                .collect(),
+        let mut demand = Demand {
+            budgets: budgets.map(|it| it.stored(&layer.scopes, now)).collect(),
             needed,
             wanted,
             estimate: Charge {
@@ -94,6 +93,8 @@ impl Reservation {
             reservation
                 .holds
                 .push(store.reserve(request, &demand).await?);
+            // The first store has checked the call, so a second is there for its history.
+            demand.allows_unchecked = true;
         }
         Ok(reservation)
     }
@@ -108,15 +109,17 @@ impl Reservation {
                 let attempt = &record.attempts[index];
                 // A 5xx that the concurrency layer took for a full server is a call all the same.
                 let has_failed = attempt.status.is_some_and(|it| it.is_server_error());
-                is_own(attempt) && (attempt.delivery.may_have_acted() || has_failed)
+                is_own(attempt)
+                    && !Charged::has_attempt(&record, &self.budget, index)
+                    && (attempt.delivery.may_have_acted() || has_failed)
             })
             .collect();
         let is_served = |&index: &usize| record.attempts[index].delivery == Delivery::Served;
         let has_reply = attempts.iter().any(is_served);
-        if !attempts.is_empty() && !CountedIn::contains(&record, &self.budget) {
-            let counted = record.notes.get_or_insert_default::<CountedIn>();
-            counted.0.push(self.budget.id());
-            self.calls = 1;
+        if !attempts.is_empty() {
+            self.calls = u64::from(!Charged::has_call(&record, &self.budget));
+            let Charged(charged) = record.notes.get_or_insert_default();
+            charged.extend(attempts.iter().map(|&index| (self.budget.id(), index)));
         }
         drop(record);
         self.attempts = Some(attempts);
@@ -221,12 +224,16 @@ async fn reserve(
     }
 }
 
-/// The budgets in which a call has been counted.
+/// Which attempts of a call have been charged: the id of the budget, and the index of the attempt.
 #[derive(Clone, Default)]
-struct CountedIn(Vec<u64>);
+struct Charged(SmallVec<[(u64, usize); 1]>);
 
-impl CountedIn {
-    fn contains(record: &Record, budget: &Budget) -> bool {
-        (record.notes.get::<Self>()).is_some_and(|ids| ids.0.contains(&budget.id()))
+impl Charged {
+    fn has_call(record: &Record, budget: &Budget) -> bool {
+        (record.notes.get()).is_some_and(|Self(all)| all.iter().any(|(id, _)| *id == budget.id()))
+    }
+
+    fn has_attempt(record: &Record, budget: &Budget, index: usize) -> bool {
+        (record.notes.get()).is_some_and(|Self(all)| all.contains(&(budget.id(), index)))
     }
 }

@@ -87,6 +87,8 @@ impl PerName {
 #[derive(Clone, Default)]
 pub(super) struct Scopes {
     pub(super) name: Option<Arc<str>>,
+    /// Takes the place of the name in a fleet, for runs that have no period.
+    pub(super) fleet_run_name: Option<Arc<str>>,
     pub(super) runs: Option<PerName>,
     pub(super) callers: Option<PerName>,
     /// The callers that have limits of their own.
@@ -203,12 +205,14 @@ impl Selected<'_> {
             Source::ByName(names) => names,
         };
         let make = || make(names.limits, names.idle);
-        let budget = names.budgets.get_or_insert(self.key(), now, make);
+        // A budget renews itself, since only it knows of the calls that are open or ended lately.
+        let budget = (names.budgets.find(&self.key(), now))
+            .or_else(|| names.budgets.get_or_insert(self.key(), now, make));
         Ok(names.under_limits(&*budget.ok_or_else(refusals::too_many_budgets)?))
     }
 
-    pub(super) fn stored(&self, layer: Option<&str>, now: SystemTime) -> StoredBudget {
-        let limits = self.limits();
+    pub(super) fn stored(&self, scopes: &Scopes, now: SystemTime) -> StoredBudget {
+        let (layer, limits) = (scopes.name.as_deref(), self.limits());
         let (purpose, periodic_purpose) = match self.scope {
             Scope::Run => ("run", "run in a period"),
             Scope::Caller => ("caller's budget", "caller's budget in a period"),
@@ -225,10 +229,15 @@ impl Selected<'_> {
             })
         };
         let [calls, tokens, money] = limits.parts();
-        let goes_by_limits = self.scope == Scope::Run && layer.is_none() && limits.period.is_none();
+        let fleet_id = match (&scopes.fleet_run_name, layer) {
+            _ if self.scope != Scope::Run || limits.period.is_some() => None,
+            (Some(name), _) => Some(id(name)),
+            (None, None) => Some(id(&format!("{calls} {tokens} {money}"))),
+            (None, Some(_)) => None,
+        };
         StoredBudget {
             id: id(layer.unwrap_or_default()),
-            id_by_limits: goes_by_limits.then(|| id(&format!("{calls} {tokens} {money}"))),
+            fleet_id,
             limits,
             lifetime: match (limits.period, &self.source) {
                 (Some(period), _) => period.time_left(now) + GRACE,

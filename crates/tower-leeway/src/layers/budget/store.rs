@@ -7,7 +7,6 @@
     reason = "only the stores read these, and a build may have none"
 )]
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,9 +17,8 @@ use super::limits::{BudgetLimits, Spending, Tally};
 use crate::call::frame::{Outgoing, Refusal};
 use crate::inspect::price::Money;
 use crate::inspect::tokens::Usage;
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
-
-pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 pub(crate) trait BudgetStore: Send + Sync {
     /// Reserves in all of the budgets or in none, and waits while other calls hold the room.
@@ -62,8 +60,9 @@ pub(crate) struct Demand {
 pub(crate) struct StoredBudget {
     /// Rests on names and the period, so that a change of limits keeps what has been spent.
     pub(crate) id: Digest,
-    /// For a run that never renews, in a layer with no name: an id that also rests on the limits.
-    pub(crate) id_by_limits: Option<Digest>,
+    /// The id in a fleet, where version 1 of the stored format has another. There a run that never
+    /// renews also goes by its route's profile or, in a layer with no name, by its limits.
+    pub(crate) fleet_id: Option<Digest>,
     pub(crate) limits: BudgetLimits,
     /// How long the budget is kept after this call.
     pub(crate) lifetime: Duration,

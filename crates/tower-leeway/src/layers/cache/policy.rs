@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderValue, Method, Response};
 
 use super::identity::may_hide_identity;
 use super::key::is_volatile;
+use super::reply::StoredReply;
 use crate::call::body::Body;
 use crate::call::frame::{Outgoing, Repeat};
 use crate::call::{Freshness, Profile};
@@ -39,6 +40,15 @@ pub(super) struct ReadPolicy {
     pub(super) max_age: Option<Duration>,
     /// It is unknown whom the request is for, so only a reply marked `public` is shared.
     pub(super) public_only: bool,
+}
+
+impl ReadPolicy {
+    /// Whether the call takes a stored reply of this age. One with no lifetime of its own takes only
+    /// what it would have stored itself, or another call's `Freshness` would make its polling stale.
+    pub(super) fn takes(&self, reply: &StoredReply, age: Duration) -> bool {
+        self.max_age.is_some_and(|max_age| age < max_age)
+            && (self.lifetime.is_some() || age < reply.stated_lifetime)
+    }
 }
 
 pub(super) fn plan(request: &Outgoing, lifetimes: &Lifetimes) -> Plan {
@@ -114,17 +124,18 @@ pub(super) fn lifetime(response: &Response<Body>, policy: &ReadPolicy) -> Option
     if control.no_cache() || !matches!(response.status().as_u16(), 200 | 203 | 204) {
         return Some(Duration::ZERO);
     }
+    Some(least(stated_lifetime(headers), policy.lifetime).unwrap_or_default())
+}
+
+/// How long after its arrival the reply itself says that it is fresh.
+pub(super) fn stated_lifetime(headers: &HeaderMap) -> Option<Duration> {
     let age = headers
         .typed_get::<Age>()
         .map_or(Duration::ZERO, Duration::from);
-    let stated = control.max_age().or_else(|| expires_in(headers));
-    Some(
-        least(
-            stated.map(|stated| stated.saturating_sub(age)),
-            policy.lifetime,
-        )
-        .unwrap_or_default(),
-    )
+    let stated = cache_control(headers)?
+        .max_age()
+        .or_else(|| expires_in(headers))?;
+    Some(stated.saturating_sub(age))
 }
 
 fn expires_in(headers: &HeaderMap) -> Option<Duration> {

@@ -8,6 +8,7 @@ use headers::{Age, HeaderMapExt};
 use http::header::{AGE, SET_COOKIE};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, Version};
 
+use super::policy::stated_lifetime;
 use crate::call::body::Body;
 use crate::call::frame::{Classification, Outcome, Reply};
 use crate::call::report::{Delivery, Source};
@@ -26,6 +27,8 @@ pub(crate) struct StoredReply {
     body: Bytes,
     /// Its `Age` when it arrived, in seconds.
     age: u64,
+    /// How long after that it says that it is fresh.
+    pub(super) stated_lifetime: Duration,
     class: Classification,
     size: usize,
 }
@@ -75,6 +78,7 @@ impl StoredReply {
             headers,
             body: if is_small { buffer } else { body.clone() },
             age,
+            stated_lifetime: stated_lifetime(response.headers()).unwrap_or_default(),
             class,
             size,
         }))

@@ -57,8 +57,8 @@ impl DedupeCacheLayer {
             let version = state.versions.get(&request.head.uri);
             let key = Key::of(request, policy, version.wrapping_add(remote_version));
             let completed = state.flights.completed();
-            let look = |max_age: Option<_>| max_age.map(|age| state.store.get(&key, age));
-            match look(policy.max_age) {
+            let look = |policy: &ReadPolicy| policy.max_age.map(|_| state.store.get(&key, policy));
+            match look(policy) {
                 Some(Lookup::Hit(outcome)) => return Found::Outcome(outcome),
                 Some(Lookup::Private) => policy.max_age = None,
                 Some(Lookup::Miss) | None => {}
@@ -70,7 +70,7 @@ impl DedupeCacheLayer {
                 // An earlier leader may have stored its reply since the look-up above.
                 Role::Leader(leader) => {
                     let has_news = state.flights.completed() != completed;
-                    return match look(policy.max_age.filter(|_| has_news)) {
+                    return match has_news.then(|| look(policy)).flatten() {
                         Some(Lookup::Hit(outcome)) => Found::Outcome(outcome),
                         _ => Found::Leader(leader),
                     };

@@ -7,6 +7,7 @@ use moka::policy::EvictionPolicy;
 use tokio::time::Instant;
 
 use super::key::Key;
+use super::policy::ReadPolicy;
 use super::reply::{ENTRY_OVERHEAD, StoredReply};
 use crate::call::frame::Outcome;
 
@@ -55,7 +56,7 @@ impl Store {
         }
     }
 
-    pub(super) fn get<E>(&self, key: &Key, max_age: Duration) -> Lookup<E> {
+    pub(super) fn get<E>(&self, key: &Key, policy: &ReadPolicy) -> Lookup<E> {
         match self.entries.get(key) {
             Some(Entry::Reply {
                 reply,
@@ -63,7 +64,7 @@ impl Store {
                 lifetime,
             }) => {
                 let age = stored.elapsed();
-                match age < lifetime.min(max_age) {
+                match age < lifetime && policy.takes(&reply, age) {
                     true => Lookup::Hit(reply.cached(age)),
                     false => Lookup::Miss,
                 }

@@ -1,12 +1,10 @@
 //! What the layer needs of a store that processes share.
 
-use std::pin::Pin;
 use std::time::Duration;
 
 use crate::call::frame::Outgoing;
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
-
-pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 pub(crate) trait ConcurrencyStore: Send + Sync {
     /// A claim on one of the `limit` slots of a cap that the user set. It holds none yet.
@@ -19,7 +17,7 @@ pub(crate) trait ConcurrencyStore: Send + Sync {
         subject: Digest,
         load: Load,
         total: Option<usize>,
-    ) -> Pending<'_, Option<Shares>>;
+    ) -> BoxFuture<'_, Option<Shares>>;
 
     /// Lets every process know for a time that there is a learned limit.
     fn announce(&self, subject: Digest, lasts: Duration);
@@ -31,10 +29,10 @@ pub(crate) trait ConcurrencyStore: Send + Sync {
 /// Dropping it gives back any slot that it holds.
 pub(crate) trait SlotLease: Send + Sync {
     /// Takes a slot if one is free, or if the store is out of reach.
-    fn try_take<'a>(&'a mut self, request: &'a Outgoing) -> Pending<'a, bool>;
+    fn try_take<'a>(&'a mut self, request: &'a Outgoing) -> BoxFuture<'a, bool>;
 
     /// Gives the slot back, and waits for one try at that.
-    fn release(self: Box<Self>, request: &Outgoing) -> Pending<'_, ()>;
+    fn release(self: Box<Self>, request: &Outgoing) -> BoxFuture<'_, ()>;
 }
 
 /// One process's calls under a learned limit.

@@ -27,7 +27,9 @@ impl ProviderFailoverLayer {
                 continue;
             };
             new.cooldowns = old.cooldowns.clone();
-            new.known_adjustments = old.known_adjustments.clone();
+            if new.provider.translates == old.provider.translates {
+                new.known_adjustments = old.known_adjustments.clone();
+            }
             new.headroom = old.headroom.clone();
             if self.breaker == previous.breaker {
                 new.health = old.health.clone();

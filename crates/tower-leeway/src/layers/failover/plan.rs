@@ -66,7 +66,12 @@ impl ProviderFailoverLayer {
             .may_hold_credential
             .then_some("Its body may hold a credential.");
         if let Some(cause) = unreadable.or(holds_secret) {
-            return Ok(plan.restricted_to(smallvec![primary], request, cause));
+            // A request that gives only a path was not addressed to any one provider.
+            if request.head.uri.authority().is_some() {
+                plan.primary = target.home;
+            }
+            let order = smallvec![plan.primary];
+            return Ok(plan.restricted_to(order, request, cause));
         }
 
         let is_inference = request.is_inference();

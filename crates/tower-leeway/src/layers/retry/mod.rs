@@ -82,8 +82,9 @@ impl ClassifiedRetryLayer {
     }
 
     /// Allows `percent` retries for every hundred calls of the last ten seconds, and `per_second`
-    /// more so that light traffic can retry too. One that you set
-    /// always holds. The default, 10 and 5, holds only in an outage.
+    /// more so that light traffic can retry too. One that you set holds at all times, and the
+    /// default, 10 and 5, only in an outage. Neither covers the resends that failover makes for
+    /// [`prefer_for`](crate::ProviderFailoverLayer::prefer_for).
     pub fn allowance(mut self, percent: u16, per_second: u16) -> Self {
         self.allowance = Allowance::new(percent, per_second);
         self.is_strict = true;

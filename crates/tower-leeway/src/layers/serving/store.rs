@@ -1,7 +1,8 @@
 //! What the layer needs of a store, to give each caller one bucket over many processes.
 
-use std::pin::Pin;
 use std::time::Duration;
+
+use crate::util::BoxFuture;
 
 /// Whether a request was within its caller's quota.
 #[derive(Clone, Copy)]
@@ -16,10 +17,13 @@ pub(crate) enum Decision {
 }
 
 /// A decision, or `None` if the store is out of reach.
-pub(crate) type DecisionFuture<'a> = Pin<Box<dyn Future<Output = Option<Decision>> + Send + 'a>>;
-
 pub(crate) trait BucketStore: Send + Sync {
     /// Takes one request from the bucket of the `caller` with this digest, if it has one. The bucket
     /// holds `size` requests, and regains one in each `interval`.
-    fn charge(&self, caller: [u8; 16], size: u32, interval: Duration) -> DecisionFuture<'_>;
+    fn charge(
+        &self,
+        caller: [u8; 16],
+        size: u32,
+        interval: Duration,
+    ) -> BoxFuture<'_, Option<Decision>>;
 }

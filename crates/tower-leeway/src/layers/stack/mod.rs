@@ -3,12 +3,13 @@
 #[cfg(test)]
 mod tests;
 
+use crate::call::frame::decompress;
 use crate::call::frame::{Next, Outcome, Outgoing, Step, Then, service};
 use crate::call::observer::Watchlist;
 use crate::call::{Profile, Settings};
 use crate::layers::budget::BudgetLayer;
 use crate::layers::concurrency::ConcurrencyLimitLayer;
-use crate::layers::failover::{ProviderFailoverLayer, decompress};
+use crate::layers::failover::ProviderFailoverLayer;
 use crate::layers::prompt_cache::PromptCacheLayer;
 use crate::layers::rate::RateHeaderLayer;
 use crate::layers::retry::ClassifiedRetryLayer;

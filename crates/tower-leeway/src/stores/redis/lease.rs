@@ -11,7 +11,8 @@ use super::{Command, Fleet};
 use crate::call::frame::Outgoing;
 use crate::util::clock::before;
 
-/// How many commands may wait for the server to come back. What more would give back, lapses.
+/// How many commands may wait for the server to come back. Any more are dropped, and their leases are
+/// left to expire.
 const MAX_UNDELIVERED: usize = 65_536;
 /// How long one of them waits, if it matters even after its lease has lapsed.
 const OWED_TIME: Duration = Duration::from_secs(3600);

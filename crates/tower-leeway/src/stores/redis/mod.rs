@@ -12,7 +12,8 @@
 //!
 //! Decisions are still made in each process. The server holds counters, leases and cached replies,
 //! and only digests of credentials and run names. While it is out of reach, the layers carry on
-//! with what they know and rejoin by themselves; only a run budget refuses, as it cannot be checked.
+//! with what they know and rejoin by themselves; only calls under a budget are refused, as it
+//! cannot be checked.
 
 mod attach;
 mod board;

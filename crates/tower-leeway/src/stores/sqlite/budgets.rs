@@ -12,10 +12,9 @@ use crate::call::frame::{Outgoing, Refusal};
 use crate::call::gate::{MAX_QUEUE, PollQueue};
 use crate::layers::budget::limits::{Fit, Tally};
 use crate::layers::budget::period::wall_clock;
-use crate::layers::budget::store::{
-    BoxFuture, BudgetStore, Charge, Demand, Hold, Spender, StoredBudget,
-};
+use crate::layers::budget::store::{BudgetStore, Charge, Demand, Hold, Spender, StoredBudget};
 use crate::layers::budget::{Spending, StoreError, refusals};
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 
 /// Why a reservation was not made.

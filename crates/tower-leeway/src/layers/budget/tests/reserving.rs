@@ -129,3 +129,33 @@ async fn alone_the_layer_imposes_nothing_but_budgets() {
     assert_eq!(client.send(prompt()).await.status(), 503);
     assert_eq!((provider.received(), budget.spent().tokens), (2, 100));
 }
+
+#[tokio::test(start_paused = true)]
+async fn attempts_that_overlap_at_one_provider_are_each_charged_once() {
+    let served = || Reply::ok().json(usage());
+    let provider = Upstream::silent().script([served(), Reply::hang(), served()]);
+    let budget = tokens(1_000_000);
+    let client = LeewayLayer::new(Profile::Llm)
+        .budget(BudgetLayer::new().total(budget.clone()))
+        .layer(provider.clone());
+    client.send(prompt()).await;
+    let response = client.send(prompt()).await;
+    let attempts = report(&response).attempts();
+    let usages = attempts.iter().filter_map(|it| it.usage());
+    let of_second_call: u64 = usages.map(|usage| usage.total()).sum();
+    assert_eq!(provider.received(), 3);
+    assert_eq!(budget.spent().tokens, 100 + of_second_call);
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_layers_charge_the_budget_of_a_call_once_and_each_its_own() {
+    let (outer, inner, own) = (tokens(9999), tokens(9999), Budget::calls(1));
+    let client = ServiceBuilder::new()
+        .layer(BudgetLayer::new().total(outer.clone()))
+        .layer(BudgetLayer::new().total(inner.clone()))
+        .service(Upstream::silent().always(Reply::ok().json(usage())));
+    assert_eq!(own.scope(client.send(prompt())).await.status(), 200);
+    for budget in [outer, inner, own] {
+        assert_eq!((budget.spent().calls, budget.spent().tokens), (1, 100));
+    }
+}

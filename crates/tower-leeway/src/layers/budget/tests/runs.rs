@@ -228,3 +228,10 @@ async fn calls_that_belong_to_no_run_are_one() {
     let own = Budget::calls(1).scope(client.send(get("/"))).await;
     assert_eq!(own.status(), 200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_is_not_idle_while_its_calls_outlast_its_lifetime() {
+    let layer = BudgetLayer::new().per_run_for(BudgetLimits::new().calls(3), secs(60));
+    let client = layer.layer(Upstream::silent().latency(secs(70)));
+    assert_eq!(use_up(&client, || get("/")).await, 3);
+}

@@ -134,7 +134,12 @@ impl DedupeCacheLayer {
             remote.store.flight(&secret)
         });
         if let Some(flight) = &mut flight {
-            match follow(&mut **flight, request, policy.max_age).await {
+            let mut joined = follow(&mut **flight, request, policy.max_age).await;
+            if matches!(&joined, Some(Joined::Stored { reply, age, .. }) if !policy.takes(reply, *age))
+            {
+                joined = follow(&mut **flight, request, None).await;
+            }
+            match joined {
                 None => return Refusal::deadline().into(),
                 // Local followers then look in the store, each with its own greatest age.
                 Some(Joined::Stored {

@@ -1,7 +1,6 @@
 //! What the cache needs from a store that processes share.
 #![allow(dead_code, reason = "a build may have no store that implements these")]
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +9,12 @@ use http::Uri;
 use crate::call::frame::Outgoing;
 use crate::layers::cache::flight::FlightResult;
 use crate::layers::cache::reply::StoredReply;
-
-pub(crate) type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
+use crate::util::BoxFuture;
 
 /// No method fails. While the store is out of reach, each process caches for itself.
 pub(crate) trait RemoteStore: Send + Sync {
     /// The version of the request's path. Asking also delivers the changes noted so far.
-    fn version<'a>(&'a self, request: &'a Outgoing) -> Pending<'a, Version>;
+    fn version<'a>(&'a self, request: &'a Outgoing) -> BoxFuture<'a, Version>;
 
     /// Notes that one path has changed, or with `None` that all have.
     fn note_change(&self, uri: Option<&Uri>);
@@ -42,10 +40,10 @@ pub(crate) trait RemoteFlight: Send {
         &'a mut self,
         request: &'a Outgoing,
         max_age: Option<Duration>,
-    ) -> Pending<'a, Joined>;
+    ) -> BoxFuture<'a, Joined>;
 
     /// Whether another process is waiting for this leader. If none is, the flight ends.
-    fn is_followed<'a>(&'a mut self, request: &'a Outgoing) -> Pending<'a, bool>;
+    fn is_followed<'a>(&'a mut self, request: &'a Outgoing) -> BoxFuture<'a, bool>;
 
     /// Whether this call leads a flight that has not ended.
     fn is_leader(&self) -> bool;
@@ -58,7 +56,7 @@ pub(crate) trait RemoteFlight: Send {
         result: &'a FlightResult,
         lifetime: Duration,
         replaces: bool,
-    ) -> Pending<'a, ()>;
+    ) -> BoxFuture<'a, ()>;
 }
 
 pub(crate) enum Joined {

@@ -322,3 +322,13 @@ async fn a_burst_of_large_replies_does_not_outgrow_the_cache() {
     client.send_all((0..12).map(page)).await;
     assert!(is_hit(&client, page(3)).await && !is_hit(&client, page(2)).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_lifetime_that_one_call_asks_for_does_not_make_polling_stale() {
+    for freshness in [Freshness::MaxAge(secs(3600)), Freshness::Fresh] {
+        let client = DedupeCacheLayer::new().layer(Upstream::silent());
+        client.send(with(freshness)).await;
+        assert!(!is_hit(&client, get(URL)).await);
+        assert!(is_hit(&client, with(freshness)).await);
+    }
+}

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::layers::cache::flight::FlightResult;
-use crate::layers::cache::remote::store::{Joined, Pending, RemoteFlight, RemoteStore, Version};
+use crate::layers::cache::remote::store::{Joined, RemoteFlight, RemoteStore, Version};
+use crate::util::BoxFuture;
 
 /// A store in which other processes lead in turn, each for `turn`, and leave no result until `end`.
 #[derive(Clone, Copy)]
@@ -13,7 +14,7 @@ struct Others {
 }
 
 impl RemoteStore for Others {
-    fn version<'a>(&'a self, _: &'a Outgoing) -> Pending<'a, Version> {
+    fn version<'a>(&'a self, _: &'a Outgoing) -> BoxFuture<'a, Version> {
         Box::pin(ready(Version {
             number: 0,
             is_current: true,
@@ -30,7 +31,7 @@ impl RemoteStore for Others {
 }
 
 impl RemoteFlight for Others {
-    fn join<'a>(&'a mut self, _: &'a Outgoing, _: Option<Duration>) -> Pending<'a, Joined> {
+    fn join<'a>(&'a mut self, _: &'a Outgoing, _: Option<Duration>) -> BoxFuture<'a, Joined> {
         let is_new_leader = Instant::now() >= self.next_leader;
         self.next_leader += self.turn * u32::from(is_new_leader);
         Box::pin(ready(match Instant::now() < self.end {
@@ -39,7 +40,7 @@ impl RemoteFlight for Others {
         }))
     }
 
-    fn is_followed<'a>(&'a mut self, _: &'a Outgoing) -> Pending<'a, bool> {
+    fn is_followed<'a>(&'a mut self, _: &'a Outgoing) -> BoxFuture<'a, bool> {
         Box::pin(ready(false))
     }
 
@@ -53,7 +54,7 @@ impl RemoteFlight for Others {
         _: &'a FlightResult,
         _: Duration,
         _: bool,
-    ) -> Pending<'a, ()> {
+    ) -> BoxFuture<'a, ()> {
         unreachable!("this process never leads")
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::layers::concurrency::store::{ConcurrencyStore, Load, Pending, Shares, SlotLease};
+use crate::layers::concurrency::store::{ConcurrencyStore, Load, Shares, SlotLease};
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 
 /// A store in memory, which lets a fleet run on the paused clock.
@@ -28,7 +29,7 @@ impl ConcurrencyStore for Member {
         subject: Digest,
         load: Load,
         new_total: Option<usize>,
-    ) -> Pending<'_, Option<Shares>> {
+    ) -> BoxFuture<'_, Option<Shares>> {
         let mut board = self.1.lock();
         let (total, loads) = board.limits.entry(subject).or_default();
         *total = new_total.unwrap_or(*total);

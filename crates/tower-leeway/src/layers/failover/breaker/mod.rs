@@ -42,7 +42,7 @@ pub(super) struct Health {
     policy: BreakerPolicy,
     routes: Table<u64, Gate<Breaker>>,
     provider_wide: Arc<Gate<Breaker>>,
-    /// Whether any breaker may be holding calls back or counting failures. While it is false, a
+    /// Whether the provider-wide breaker may be holding calls back or counting failures. While it is false, a
     /// call need only pass its own route's breaker.
     is_troubled: AtomicBool,
     trips: AtomicU64,

@@ -61,7 +61,10 @@ impl Provider {
     /// Sends a credential as a query parameter.
     pub fn secret_query(mut self, name: impl AsRef<str>, key: impl AsRef<str>) -> Self {
         self.has_credential = true;
-        self.query(name, key.as_ref().trim())
+        match key.as_ref().trim() {
+            "" => self.with_mistake("its key is empty"),
+            key => self.query(name, key),
+        }
     }
 
     /// Sends a query parameter with every request, in place of the caller's.

@@ -65,7 +65,7 @@ pub(super) fn is_private_pair(
     sets(home, pair) || (replaces_keys && is_credential_parameter(&request.head, pair))
 }
 
-/// Whether a header of a request for `home` may go to `provider`, which has credentials of its own.
+/// Whether a header of a request for `home` may go to `provider`, which does not use the caller's credentials.
 fn may_forward(
     name: &HeaderName,
     value: &HeaderValue,

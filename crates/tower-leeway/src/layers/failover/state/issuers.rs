@@ -1,6 +1,5 @@
 //! The map from state to the provider that issued it.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -9,6 +8,7 @@ use tokio::time::Instant;
 use super::Reference;
 use crate::call::frame::Outgoing;
 use crate::layers::failover::provider::Provider;
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 use crate::util::hash::hash_field;
 use crate::util::table::Table;
@@ -19,8 +19,6 @@ const MAX_ENTRIES: usize = 262_144;
 
 /// How many are looked up in a store, or written to it, at once.
 pub(super) const MAX_BATCH: usize = 1024;
-
-pub(super) type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// One account at one API. It is the same in every process that has the same settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +50,9 @@ pub(crate) trait IssuerStore: Send + Sync {
         &'a self,
         request: &'a Outgoing,
         digests: Vec<Digest>,
-    ) -> Pending<'a, Vec<Option<Issuer>>>;
+    ) -> BoxFuture<'a, Vec<Option<Issuer>>>;
 
-    fn put(&self, entries: Vec<(Digest, Issuer)>) -> Pending<'static, ()>;
+    fn put(&self, entries: Vec<(Digest, Issuer)>) -> BoxFuture<'static, ()>;
 }
 
 pub(in crate::layers::failover) struct Issuers(Table<Digest, AtomicU64>);
@@ -67,15 +65,9 @@ impl Issuers {
     /// Fills in the issuers that this process knows, and asks the store for the rest.
     pub(super) async fn look_up(&self, request: &Outgoing, mut references: Vec<&mut Reference>) {
         references.retain_mut(|reference| {
-            reference.issuer = self
-                .0
-                .get(&reference.digest)
-                .map(|issuer| Issuer(issuer.load(Relaxed)));
-            // Writing it again marks it as used.
-            reference
-                .issuer
-                .inspect(|issuer| self.insert(reference.digest, *issuer))
-                .is_none()
+            let known = self.0.find(&reference.digest, request.call.started);
+            reference.issuer = known.map(|issuer| Issuer(issuer.load(Relaxed)));
+            reference.issuer.is_none()
         });
         references.truncate(MAX_BATCH);
         let Some(store) = store_of(request).filter(|_| !references.is_empty()) else {

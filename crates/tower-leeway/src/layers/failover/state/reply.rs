@@ -13,7 +13,7 @@ use http::Response;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use tower::BoxError;
 
-use super::issuers::{Issuer, IssuerStore, Issuers, MAX_BATCH, Pending, store_of};
+use super::issuers::{Issuer, IssuerStore, Issuers, MAX_BATCH, store_of};
 use super::values::{digest, for_each_value};
 use crate::call::Profile;
 use crate::call::body::Body;
@@ -21,6 +21,7 @@ use crate::call::frame::Outgoing;
 use crate::inspect::endpoint::Format;
 use crate::inspect::reading::{is_event_stream, is_json};
 use crate::layers::failover::member::Member;
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 
 /// Of a longer line, only this much is read.
@@ -136,7 +137,7 @@ impl Recorder {
     }
 
     /// Writes what is new to this process's map, and returns the write to the store if there is one.
-    fn flush(&mut self) -> Option<Pending<'static, ()>> {
+    fn flush(&mut self) -> Option<BoxFuture<'static, ()>> {
         let entries = std::mem::take(&mut self.unwritten);
         for (digest, issuer) in &entries {
             self.issuers.insert(*digest, *issuer);
@@ -158,7 +159,7 @@ struct RecordedBody {
     /// The start of a line whose end has not come.
     line: Vec<u8>,
     /// A frame that waits for a write to the store.
-    held: Option<(Pending<'static, ()>, Polled)>,
+    held: Option<(BoxFuture<'static, ()>, Polled)>,
 }
 
 impl RecordedBody {

@@ -103,6 +103,7 @@ mod compressed {
         let huge = zstd::encode_all(&vec![b' '; (32 << 20) + 1][..], 1).unwrap();
         for (encoding, body, signed, cause) in [
             ("zstd", huge, false, "more than 32 MiB"),
+            ("gzip", gzip(&vec![b' '; 2 << 20]), false, "50 times"),
             ("gzip", gzip(BODY)[..20].to_vec(), false, "not valid"),
             ("compress", BODY.to_vec(), false, "unsupported encoding"),
             ("gzip", gzip(BODY), true, "signed"),

@@ -77,3 +77,23 @@ async fn any_key_of_the_first_provider_gives_its_verdict() {
         .await;
     assert_eq!(chain(&response), "a1:429 a2:400");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_credential_in_the_body_goes_only_where_it_was_addressed() {
+    let (a, b) = (Upstream::silent(), Upstream::silent());
+    let providers = [
+        provider("a").endpoints(["/chat/completions"]),
+        provider("b"),
+    ];
+    let body = json!({"model": "m", "input": "hello", "tools": [{"authorization": "secret"}]});
+    let request = post("http://a.test/v1/responses", body.to_string());
+    through(providers, &[&a, &b]).send(request).await;
+    assert_eq!(b.received(), 0);
+}
+
+#[test]
+fn an_empty_key_in_a_query_is_a_mistake() {
+    let provider = Provider::new("a", "http://a.test").secret_query("key", " ");
+    let error = ProviderFailoverLayer::new([provider]).unwrap_err();
+    assert!(error.to_string().contains("empty"), "{error}");
+}

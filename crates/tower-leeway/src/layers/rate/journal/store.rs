@@ -5,12 +5,12 @@
     reason = "some of this is used only by stores, which are optional"
 )]
 
-use std::pin::Pin;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 
 /// The most entries in a journal. It must span a round of the queue, which takes a few entries for
@@ -23,12 +23,14 @@ pub(crate) const MAX_DEBT: u64 = 1 << 61;
 pub(crate) type Micros = u64;
 
 /// The answer to an exchange, or `None` if the store is out of reach.
-pub(crate) type UpdateFuture<'a> = Pin<Box<dyn Future<Output = Option<Update>> + Send + 'a>>;
-
 /// Keeps the journals of a fleet.
 pub(crate) trait JournalStore: Send + Sync {
     /// Appends the entry, charges the ceilings and reads past the cursor, as one atomic step.
-    fn exchange<'a>(&'a self, key: JournalKey, exchange: &'a Exchange) -> UpdateFuture<'a>;
+    fn exchange<'a>(
+        &'a self,
+        key: JournalKey,
+        exchange: &'a Exchange,
+    ) -> BoxFuture<'a, Option<Update>>;
 
     /// Tells of a pause to processes that hold leases, and so are not reading the journal.
     fn announce_pause(&self, key: JournalKey, lasts: Duration);

@@ -17,7 +17,7 @@ static TALLY: Script = Script::new(include_str!("tally.lua"));
 pub(super) struct Counter {
     pub(super) fleet: Fleet,
     pub(super) queue: PollQueue,
-    keys: [String; 2],
+    keys: [String; 3],
     /// Kept so that a server which loses the tally does not hand out a new budget.
     seen: Mutex<Option<Observation>>,
 }
@@ -49,7 +49,7 @@ impl Counter {
         Self {
             fleet: fleet.clone(),
             queue: PollQueue::new(MAX_QUEUE),
-            keys: ["budget", "holds"].map(|kind| fleet.key(id, kind)),
+            keys: ["budget", "holds", "ended"].map(|kind| fleet.key(id, kind)),
             seen: Mutex::new(None),
         }
     }

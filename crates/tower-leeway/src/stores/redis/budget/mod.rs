@@ -16,8 +16,9 @@ use super::{Fleet, Unavailable};
 use crate::call::frame::{Outgoing, Refusal};
 use crate::layers::budget::limits::Tally;
 use crate::layers::budget::scopes::MAX_BUDGETS;
-use crate::layers::budget::store::{BoxFuture, BudgetStore, Charge, Demand, Hold, StoredBudget};
+use crate::layers::budget::store::{BudgetStore, Charge, Demand, Hold, StoredBudget};
 use crate::layers::budget::{BudgetLayer, StoreError, refusals};
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 use crate::util::table::Table;
 use counter::{Counter, Reply};
@@ -43,8 +44,7 @@ impl RedisBudgets {
             let counters = Arc::downgrade(&self.counters);
             tokio::spawn(restore_after_losses(counters, self.fleet.losses()));
         });
-        // Version 1 of the stored format has the runs of a layer with no name go by its limits.
-        let id = budget.id_by_limits.unwrap_or(budget.id);
+        let id = budget.fleet_id.unwrap_or(budget.id);
         let make = || Counter::new(&self.fleet, id);
         let counter = self.counters.get_or_insert(id, Instant::now(), make);
         Some(counter?.into_owned())

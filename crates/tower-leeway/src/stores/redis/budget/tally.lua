@@ -1,10 +1,12 @@
--- One budget's counters. KEYS: the tally, and the leases of its reservations.
+-- One budget's counters. KEYS: the tally, the leases of its reservations, and the ids that have ended.
 -- An amount is "calls tokens money". A reservation is made if what is used is within the caller's bound.
-local tally, leases = KEYS[1], KEYS[2]
+local tally, leases, ended = KEYS[1], KEYS[2], KEYS[3]
 local verb, id, lifetime, lease = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local MOST, NOTHING = 2 ^ 53, { 0, 0, 0 }
 -- How long the other processes get to report what they remember of a lost tally.
 local RECOVERY = 2000
+-- How long an id that has ended is remembered: twice as long as a process keeps trying to settle.
+local MEMORY = 2 * 3600 * 1000
 
 local function parse(text)
   local calls, tokens, money = (text or ''):match('^(-?%d+) (-?%d+) (-?%d+)$')
@@ -24,6 +26,7 @@ end
 
 own(tally, 'hash')
 own(leases, 'zset')
+own(ended, 'zset')
 local stored = redis.call('HMGET', tally, 'birth', 'serial', 'spent', 'held', 'recovered', 'pause',
   'estimated', 'margin')
 local birth, serial = (stored[1] or ''):match('^%d+$'), tonumber((stored[2] or ''):match('^%d+$'))
@@ -36,7 +39,7 @@ local estimated, margin = parse(stored[7]) or NOTHING, parse(stored[8]) or NOTHI
 local seen_birth, seen_serial, seen_used = ARGV[5], tonumber(ARGV[6]), parse(ARGV[7])
 local is_whole = birth and serial and spent and held and recovered
 if not is_whole or (birth == seen_birth and serial < seen_serial) then
-  redis.call('DEL', tally, leases)
+  redis.call('DEL', tally, leases, ended)
   birth, serial, spent, held, recovered, pause = digits(now_us), 0, NOTHING, NOTHING, NOTHING, 0
   estimated, margin = NOTHING, NOTHING
 end
@@ -64,7 +67,12 @@ for _, lapsed in ipairs(redis.call('ZRANGEBYSCORE', leases, '-inf', now, 'LIMIT'
     local estimate = release(lapsed, amount)
     spent, estimated, serial = add(spent, estimate), add(estimated, estimate), serial + 1
     redis.call('HSET', tally, 'hold:' .. lapsed, show(estimate))
+    redis.call('ZADD', ended, digits(now), lapsed)
   end
+end
+for _, old in ipairs(redis.call('ZRANGEBYSCORE', ended, '-inf', digits(now - MEMORY), 'LIMIT', 0, 1000)) do
+  redis.call('HDEL', tally, 'hold:' .. old, 'done:' .. old)
+  redis.call('ZREM', ended, old)
 end
 if redis.call('EXISTS', leases) == 0 then held, margin = NOTHING, NOTHING end
 
@@ -94,7 +102,10 @@ elseif verb == 'settle' and not is_done then
   end
   redis.call('HDEL', tally, hold)
   -- A reservation that is still on its way must find that it is too late.
-  if not own_hold or state ~= 'held' then redis.call('HSET', tally, done, 1) end
+  if not own_hold or state ~= 'held' then
+    redis.call('HSET', tally, done, 1)
+    redis.call('ZADD', ended, digits(now), id)
+  end
 end
 
 redis.call('HSET', tally, 'birth', birth, 'serial', digits(serial), 'spent', show(spent),
@@ -107,4 +118,5 @@ if own_hold or verb == 'settle' or left < 0 then
   redis.call('PEXPIRE', tally, digits(left))
   redis.call('PEXPIRE', leases, digits(left))
 end
+redis.call('PEXPIRE', ended, digits(left))
 return { own_hold and 1 or 0, birth, serial, left, { add(spent, recovered), estimated, held, margin } }

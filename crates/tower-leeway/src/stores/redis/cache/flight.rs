@@ -5,8 +5,9 @@ use std::time::Duration;
 use super::cipher::Cipher;
 use crate::call::frame::Outgoing;
 use crate::layers::cache::flight::FlightResult;
-use crate::layers::cache::remote::store::{Joined, Pending, RemoteFlight};
+use crate::layers::cache::remote::store::{Joined, RemoteFlight};
 use crate::stores::redis::{Command, Fleet, Lease, Script, unique_id};
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 use crate::util::hash::hash_field;
 
@@ -91,7 +92,7 @@ impl RemoteFlight for Flight<'_> {
         &'a mut self,
         request: &'a Outgoing,
         max_age: Option<Duration>,
-    ) -> Pending<'a, Joined> {
+    ) -> BoxFuture<'a, Joined> {
         Box::pin(async move {
             match self.try_join(request, max_age).await {
                 Some(joined) => joined,
@@ -101,7 +102,7 @@ impl RemoteFlight for Flight<'_> {
         })
     }
 
-    fn is_followed<'a>(&'a mut self, request: &'a Outgoing) -> Pending<'a, bool> {
+    fn is_followed<'a>(&'a mut self, request: &'a Outgoing) -> BoxFuture<'a, bool> {
         Box::pin(async move {
             if !self.is_leader() {
                 return false;
@@ -125,7 +126,7 @@ impl RemoteFlight for Flight<'_> {
         result: &'a FlightResult,
         lifetime: Duration,
         replaces: bool,
-    ) -> Pending<'a, ()> {
+    ) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let Some(sealed) = self.cipher.encrypt(result) else {
                 return;

@@ -10,8 +10,9 @@ use http::Uri;
 
 use crate::call::frame::Outgoing;
 use crate::layers::cache::DedupeCacheLayer;
-use crate::layers::cache::remote::store::{Pending, RemoteFlight, RemoteStore, Version};
+use crate::layers::cache::remote::store::{RemoteFlight, RemoteStore, Version};
 use crate::stores::redis::Fleet;
+use crate::util::BoxFuture;
 use flight::Flight;
 use versions::Versions;
 
@@ -28,7 +29,7 @@ pub(super) fn store(fleet: &Fleet) -> Arc<dyn RemoteStore> {
 }
 
 impl RemoteStore for RedisCache {
-    fn version<'a>(&'a self, request: &'a Outgoing) -> Pending<'a, Version> {
+    fn version<'a>(&'a self, request: &'a Outgoing) -> BoxFuture<'a, Version> {
         Box::pin(self.versions.read(request))
     }
 

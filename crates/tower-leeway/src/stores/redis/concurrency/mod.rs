@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use super::{Command, Fleet, Lease, Script, unique_id};
 use crate::call::frame::Outgoing;
 use crate::layers::concurrency::ConcurrencyLimitLayer;
-use crate::layers::concurrency::store::{ConcurrencyStore, Load, Pending, Shares, SlotLease};
+use crate::layers::concurrency::store::{ConcurrencyStore, Load, Shares, SlotLease};
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 
 static SLOTS: Script = Script::new(include_str!("slots.lua"));
@@ -70,7 +71,7 @@ impl ConcurrencyStore for RedisConcurrency {
         subject: Digest,
         load: Load,
         total: Option<usize>,
-    ) -> Pending<'_, Option<Shares>> {
+    ) -> BoxFuture<'_, Option<Shares>> {
         let command = (SHARES
             .on(&[self.fleet.key(subject, "shares")])
             .arg(&self.member))
@@ -108,7 +109,7 @@ struct RedisLease {
 }
 
 impl SlotLease for RedisLease {
-    fn try_take<'a>(&'a mut self, request: &'a Outgoing) -> Pending<'a, bool> {
+    fn try_take<'a>(&'a mut self, request: &'a Outgoing) -> BoxFuture<'a, bool> {
         Box::pin(async {
             let lease = self
                 .lease
@@ -126,7 +127,7 @@ impl SlotLease for RedisLease {
         })
     }
 
-    fn release(self: Box<Self>, request: &Outgoing) -> Pending<'_, ()> {
+    fn release(self: Box<Self>, request: &Outgoing) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             if let Some(lease) = self.lease {
                 lease.end_for(request).await;

@@ -7,8 +7,9 @@ use tokio::time::Instant;
 
 use super::{Fleet, Script};
 use crate::layers::rate::journal::store::{
-    CAPACITY, Cursor, Exchange, JournalKey, JournalStore, Micros, Update, UpdateFuture,
+    CAPACITY, Cursor, Exchange, JournalKey, JournalStore, Micros, Update,
 };
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 
 static EXCHANGE: Script = Script::new(include_str!("journal.lua"));
@@ -19,7 +20,11 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 const STAMP_DIGITS: usize = 16;
 
 impl JournalStore for Fleet {
-    fn exchange<'a>(&'a self, key: JournalKey, exchange: &'a Exchange) -> UpdateFuture<'a> {
+    fn exchange<'a>(
+        &'a self,
+        key: JournalKey,
+        exchange: &'a Exchange,
+    ) -> BoxFuture<'a, Option<Update>> {
         let suffix = (key.resource).map_or_else(String::new, |resource| format!(":{resource}"));
         let kinds = [
             format!("head{suffix}"),

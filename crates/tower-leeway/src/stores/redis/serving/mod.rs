@@ -1,13 +1,15 @@
 //! A bucket for each caller of a service.
 //!
-//! Nothing is leased, since a caller could then be refused at one process for what another holds.
+//! A process takes no share of a bucket in advance, or it could hold unused requests while another
+//! refuses the caller.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Fleet, Script};
 use crate::layers::serving::CallerQuotaLayer;
-use crate::layers::serving::store::{BucketStore, Decision, DecisionFuture};
+use crate::layers::serving::store::{BucketStore, Decision};
+use crate::util::BoxFuture;
 use crate::util::digest::Digest;
 use crate::util::hash::hash_field;
 
@@ -24,7 +26,12 @@ impl CallerQuotaLayer {
 }
 
 impl BucketStore for Fleet {
-    fn charge(&self, caller: [u8; 16], size: u32, interval: Duration) -> DecisionFuture<'_> {
+    fn charge(
+        &self,
+        caller: [u8; 16],
+        size: u32,
+        interval: Duration,
+    ) -> BoxFuture<'_, Option<Decision>> {
         let interval = interval.as_nanos() as u64;
         let subject = Digest::of("caller", |digest| {
             hash_field(size.to_le_bytes(), digest);

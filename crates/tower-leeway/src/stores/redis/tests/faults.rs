@@ -77,6 +77,27 @@ async fn unchecked_calls_are_charged_on_rejoining() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_tally_forgets_the_ids_of_calls_that_ended_long_ago() {
+    let mut redis = RedisServer::start();
+    let fleet = member(&redis);
+    let client = (budget(5, &fleet).allow_unchecked(true)).layer(Upstream::silent());
+    redis.kill();
+    client.send(of_run()).await;
+    redis.restart();
+    until_state(&fleet, FleetState::Up).await;
+    fleet.flush().await;
+    let keys = redis.keys();
+    let [tally, ended] =
+        [":budget", ":ended"].map(|end| keys.iter().find(|key| key.ends_with(end)).unwrap());
+    let fields = redis.command(&["HKEYS", tally]);
+    let id = fields.lines().find_map(|field| field.strip_prefix("done:"));
+    redis.command(&["ZADD", ended, "XX", "0", id.unwrap()]);
+    assert_eq!(use_up(&client).await, 4);
+    assert!(!redis.command(&["HKEYS", tally]).contains("done:"));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_reservation_that_timed_out_and_then_ran_costs_nothing() {
     let redis = RedisServer::start();
     let fleet = builder(&redis).timeout(secs(1)).build().unwrap();

@@ -60,3 +60,39 @@ async fn runs_are_shared_by_layers_of_one_name_or_else_of_equal_limits() {
         assert_eq!(response.status(), status);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn the_lifetime_that_one_process_asks_for_does_not_make_polling_stale_in_another() {
+    let (redis, provider) = (RedisServer::start(), Upstream::silent());
+    let hour = crate::CallOptions::new().freshness(crate::Freshness::MaxAge(secs(3600)));
+    for (options, source) in [
+        (hour.clone(), Source::Upstream),
+        (hour, Source::Cached),
+        (crate::CallOptions::new(), Source::Upstream),
+    ] {
+        let client = LeewayLayer::default()
+            .fleet(member(&redis))
+            .layer(provider.clone());
+        let response = client
+            .send(get("http://a.test/job?api_key=1").with(options))
+            .await;
+        assert_eq!(report(&response).source(), source);
+    }
+}
+
+#[cfg(feature = "config")]
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_route_keeps_its_total_when_its_profile_changes() {
+    let redis = RedisServer::start();
+    for (profile, status) in [("generic", 200), ("llm", 429)] {
+        let text = format!(
+            "[[route]]\nprofile = '{profile}'\ntotal_budget.calls = 1\nprovider = [{{ url = 'http://a.test' }}]"
+        );
+        let config = crate::config::Config::from_toml(&text).unwrap();
+        let setup = config.redis(redis.url()).build(|_| None).unwrap();
+        let client = setup.routes[0].stack.layer(Upstream::silent());
+        assert_eq!(client.send(get("/")).await.status(), status);
+    }
+}

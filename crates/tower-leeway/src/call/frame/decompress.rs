@@ -7,9 +7,14 @@ use std::io::Read;
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH};
 
-use crate::call::frame::Outgoing;
-use crate::call::frame::shell::MAX_REPLAY_BYTES;
+use super::Outgoing;
+use super::shell::MAX_REPLAY_BYTES;
 use crate::inspect::endpoint;
+
+/// Past this size, a body may grow only so many times. Otherwise a queue of small
+/// requests could take far more memory than any bound on what was received allows for.
+const ALWAYS_ALLOWED_BYTES: usize = 1 << 20;
+const MAX_GROWTH: usize = 50;
 
 /// Unpacks the request in place. On an error, which is a sentence for the report, it is unchanged.
 pub(crate) fn decompress(request: &mut Outgoing) -> Result<(), &'static str> {
@@ -25,13 +30,13 @@ pub(crate) fn decompress(request: &mut Outgoing) -> Result<(), &'static str> {
         return Err("Its body is compressed and signed, so it cannot be rewritten.");
     }
     let decoder = decoder(&encoding, packed).ok_or("Its body has an unsupported encoding.")?;
+    let max_bytes =
+        (packed.len().saturating_mul(MAX_GROWTH)).clamp(ALWAYS_ALLOWED_BYTES, MAX_REPLAY_BYTES);
     let mut body = Vec::new();
-    (decoder
-        .take(MAX_REPLAY_BYTES as u64 + 1)
-        .read_to_end(&mut body))
-    .map_err(|_| "Its body is not valid in the encoding that it states.")?;
-    if body.len() > MAX_REPLAY_BYTES {
-        return Err("Its body unpacks to more than 32 MiB.");
+    (decoder.take(max_bytes as u64 + 1).read_to_end(&mut body))
+        .map_err(|_| "Its body is not valid in the encoding that it states.")?;
+    if body.len() > max_bytes {
+        return Err("Its body unpacks to more than 32 MiB, or to over 50 times its size.");
     }
     let mut head = request.head.clone();
     head.headers.remove(CONTENT_ENCODING);
