@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::queue::{Key, Place};
-use super::{Blocked, Capacity, Gate, Line};
+use super::{Blocked, Capacity, Gate, Grant, Line};
 use crate::call::advice::Reason;
 use crate::call::frame::Refusal;
 use crate::call::{Call, Expired, WhenFull};
@@ -141,6 +141,8 @@ async fn wait<C: Capacity>(
         }
         Waiting::join(gate, place, demand.clone(), now)
     };
+    // Room that the call has won at another gate would lie idle meanwhile, and then be out of date.
+    call.attempt.grant.iter().for_each(Grant::release);
     let admitted = call
         .wait(C::NAME, Pin::new(&mut waiting), || gate.last_progress())
         .await;
