@@ -110,10 +110,15 @@ impl StreamTranslator {
     ///
     /// # Errors
     ///
-    /// As [`push`](Self::push), and if the stream ended without a finish reason or inside an event.
+    /// As [`push`](Self::push), and if the stream ended without a finish reason.
     pub fn finish(&mut self, out: &mut Vec<u8>) -> Result<(), ReplyError> {
         // Some servers leave out the last blank line, or `[DONE]`.
-        self.push(b"\n\ndata: [DONE]\n\n", out)
+        let has_stopped = matches!(self.state, State::Running) && self.reply.stop.is_some();
+        if matches!(self.push(b"\n\n", out), Err(ReplyError::Malformed(_))) && has_stopped {
+            // Only the usage was cut, and the answer is whole.
+            self.state = State::Running;
+        }
+        self.push(b"data: [DONE]\n\n", out)
     }
 
     /// Ends the stream with an error event in the caller's format, unless it has ended already.
@@ -130,7 +135,8 @@ impl StreamTranslator {
     fn event(&mut self, name: &str, data: &str, out: &mut Vec<u8>) -> Result<(), ReplyError> {
         match (name, data) {
             ("error", _) => return Err(ErrorBody::in_reply(data)),
-            ("ping", _) | (_, "") => {}
+            ("ping", _)
+            | (_, "" | "ping" | "keepalive" | "keep-alive" | "keep_alive" | "heartbeat") => {}
             // Usage comes after the finish reason, so the reply cannot end any sooner.
             (_, "[DONE]") => {
                 self.reply
@@ -139,6 +145,8 @@ impl StreamTranslator {
                 self.events.end(&self.reply, out);
                 self.state = State::Ended;
             }
+            // Servers add named events of their own, which clients pass over.
+            _ if name != "message" && !data.starts_with('{') => {}
             _ => {
                 self.reply.add_chunk(data)?;
                 if self.reply.begun {

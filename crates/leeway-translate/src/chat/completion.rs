@@ -7,16 +7,20 @@ use serde_json::value::RawValue;
 
 use super::ErrorBody;
 use crate::ReplyError::{self, Malformed};
-use crate::json::{Object, Text};
+use crate::json::{List, Object, Text};
 
 const NOT_A_COMPLETION: ReplyError = Malformed("not a chat completion");
+
+/// Only one choice is ever asked for.
+const MAX_CHOICES: usize = 16;
+const MAX_CALL_PIECES: usize = 65_536;
 
 #[derive(Deserialize)]
 pub(crate) struct Completion<'a> {
     #[serde(borrow)]
     model: Option<&'a RawValue>,
     pub(crate) created: Option<f64>,
-    choices: Option<Vec<Choice<'a>>>,
+    choices: Option<List<Choice<'a>, MAX_CHOICES>>,
     usage: Option<Counts>,
     x_groq: Option<GroqExtension>,
     error: Option<&'a RawValue>,
@@ -40,7 +44,7 @@ pub(crate) struct Message<'a> {
     #[serde(borrow)]
     content: Option<&'a RawValue>,
     refusal: Option<&'a RawValue>,
-    pub(crate) tool_calls: Option<Vec<ToolCall<'a>>>,
+    pub(crate) tool_calls: Option<List<ToolCall<'a>, MAX_CALL_PIECES>>,
 }
 
 #[derive(Deserialize)]

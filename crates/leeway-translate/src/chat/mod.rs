@@ -12,4 +12,4 @@ pub(crate) use completion::{CallDelta, Completion, Message, Stop, Usage};
 pub(crate) use conversation::{Conversation, Part};
 pub(crate) use error_body::ErrorBody;
 pub(crate) use request::{Request, ResponseFormat};
-pub(crate) use tools::{Function, Tool, ToolChoice, ToolKind, Tools};
+pub(crate) use tools::{Function, MAX_CHAT_NAME, Tool, ToolChoice, ToolKind, Tools};

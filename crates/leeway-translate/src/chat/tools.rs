@@ -9,7 +9,7 @@ use crate::json::{Object, Text, join, member};
 use crate::{Feature, RequestError};
 
 /// The longest name that chat allows.
-const MAX_CHAT_NAME: usize = 64;
+pub(crate) const MAX_CHAT_NAME: usize = 64;
 
 /// Longer than either format allows. Without a limit, a long namespace would be copied for each of
 /// many tools, at quadratic cost.

@@ -3,11 +3,13 @@
 //! Nearly all of a request is strings and schemas that pass through unchanged. They are borrowed
 //! as they were written, which spares decoding and keeps numbers and the order of keys exact.
 
+mod list;
 mod object;
 mod text;
 
 use std::fmt::{self, Display};
 
+pub(crate) use list::List;
 pub(crate) use object::{Content, Object};
 pub(crate) use text::Text;
 

@@ -118,7 +118,8 @@ impl Call {
             "" => delta.id.is_empty() || delta.id == self.provider_id,
             name => name == self.name && !delta.id.is_empty() && delta.id == self.provider_id,
         };
-        same && self.arguments.is_complete() && delta.arguments == self.arguments.as_str()
+        same && self.arguments.is_complete()
+            && delta.arguments.trim() == self.arguments.as_str().trim()
     }
 
     fn is_ended_by(&self, delta: &CallDelta<'_>, tools: &HashMap<String, Tool>) -> bool {

@@ -10,6 +10,7 @@ pub(crate) use calls::Call;
 use calls::Calls;
 
 use crate::ReplyError::{self, Malformed};
+use crate::chat::MAX_CHAT_NAME;
 use crate::chat::{Completion, ErrorBody, Message, Stop, Tool, Usage};
 use crate::context::Context;
 use crate::json::Text;
@@ -65,6 +66,8 @@ pub(crate) struct Reply {
     /// Whether a choice has been seen. Azure's first chunk has none, and no model either.
     pub(crate) begun: bool,
     entries: Vec<Entry>,
+    /// Blanks that no word has followed yet. Anthropic refuses a history with a block of only those.
+    blanks: Text<'static>,
     calls: Calls,
     bytes: usize,
 }
@@ -79,6 +82,7 @@ impl Reply {
             usage: None,
             begun: false,
             entries: Vec::new(),
+            blanks: Text::default(),
             calls: Calls::new(context.call_ids.clone()),
             bytes: 0,
             context,
@@ -155,7 +159,8 @@ impl Reply {
 
     /// `None` if the model made the name up. The caller is the one to tell it so.
     pub(crate) fn tool(&self, call: &Call) -> Option<&Tool> {
-        self.context.tools.get(&call.name)
+        // A name of any length would otherwise be hashed again for each piece of the call.
+        (call.name.len() <= MAX_CHAT_NAME).then(|| self.context.tools.get(&call.name))?
     }
 
     /// The name by which the caller knows the tool.
@@ -191,13 +196,14 @@ impl Reply {
     fn add_message(&mut self, message: &Message<'_>, streamed: bool) -> Result<(), ReplyError> {
         self.add_text(message.text()?, false)?;
         self.add_text(message.refusal(), true)?;
-        for call in message.tool_calls.iter().flatten() {
+        for call in message.tool_calls.as_deref().unwrap_or_default() {
             let delta = call.delta()?;
             self.count(delta.name.len() + delta.arguments.len())?;
             let empty = delta.id.is_empty() && delta.name.is_empty() && delta.arguments.is_empty();
             if !(streamed && (empty || self.calls.extend(&delta, &self.context.tools)?)) {
                 self.count(delta.id.len())?;
                 let position = self.calls.begin(&delta)?;
+                self.blanks = Text::default();
                 self.add_entry(Entry::Call(position))?;
             }
         }
@@ -209,10 +215,12 @@ impl Reply {
         match self.entries.last_mut() {
             _ if more.is_empty() => {}
             Some(Entry::Text { text, refusal }) if *refusal == is_refusal => text.push(&more),
-            _ => self.add_entry(Entry::Text {
-                text: more.into_owned(),
-                refusal: is_refusal,
-            })?,
+            _ if more.is_blank() => self.blanks.push(&more),
+            _ => {
+                let (mut text, refusal) = (std::mem::take(&mut self.blanks), is_refusal);
+                text.push(&more);
+                self.add_entry(Entry::Text { text, refusal })?;
+            }
         }
         Ok(())
     }

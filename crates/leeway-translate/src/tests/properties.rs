@@ -117,7 +117,17 @@ fn a_stream_means_the_same_as_the_whole_reply() {
     for mut rng in seeds(200) {
         let (completion, stream) = random_reply(&mut rng);
         let expected = meaning(&reply(Format::Messages, &completion).unwrap());
-        assert_eq!(completion["choices"][0]["message"]["content"], expected.0);
+        let content = completion["choices"][0]["message"]["content"]
+            .as_str()
+            .unwrap();
+        assert_eq!(
+            if content.trim().is_empty() {
+                ""
+            } else {
+                content
+            },
+            expected.0
+        );
         assert_eq!(
             meaning(&reply(Format::Responses, &completion).unwrap()),
             expected

@@ -160,3 +160,35 @@ const _: fn() = || {
     fn can_be_held_by_a_body<T: Send + Sync + Unpin + 'static>() {}
     can_be_held_by_a_body::<(Translation, StreamTranslator)>();
 };
+
+#[test]
+fn blanks_make_no_block_of_their_own() {
+    let call = chunk(json!({"tool_calls": [tool_call("a", "f", "{}")]}));
+    let stream = [text("\n\n"), call, text("\n"), text("Done"), ending("stop")].concat();
+    let reply = streamed(Messages, &stream).unwrap();
+    assert_eq!(reply["content"][0]["type"], "tool_use");
+    assert_eq!(reply["content"][1]["text"], "\nDone");
+}
+
+#[test]
+fn neither_pings_nor_a_cut_in_the_usage_spoil_a_whole_answer() {
+    let stop = json!({"choices": [{"delta": {}, "finish_reason": "stop"}]});
+    let pings = "data: keep-alive\n\nevent: heartbeat\ndata: 1\n\n";
+    let stream = format!(
+        "{}{pings}data: {stop}\n\ndata: {{\"usage\":{{\"pro",
+        text("A")
+    );
+    for format in FORMATS {
+        assert_eq!(meaning(&streamed(format, &stream).unwrap()).0, "A");
+    }
+}
+
+#[test]
+fn a_chunk_with_a_flood_of_choices_is_malformed() {
+    let flood = json!({"choices": vec![json!({}); 1000]});
+    let stream = format!("data: {flood}\n\n{}", ending("stop"));
+    assert!(matches!(
+        streamed(Messages, &stream),
+        Err(ReplyError::Malformed(_))
+    ));
+}

@@ -147,3 +147,16 @@ fn text_may_share_a_chunk_with_a_call_or_interrupt_it() {
         );
     }
 }
+
+#[test]
+fn blanks_around_the_arguments_do_not_make_a_repeat_a_new_call() {
+    assert_two_calls(
+        "g",
+        &[
+            (Some(0), "a", "f", r#" {"x":"#),
+            (Some(0), "", "", "1}"),
+            (Some(0), "a", "f", r#" {"x":1} "#),
+            (Some(1), "b", "g", r#"{"x":2}"#),
+        ],
+    );
+}
