@@ -125,6 +125,19 @@ async fn redirects_are_followed_only_within_the_origin() {
 }
 
 #[tokio::test]
+async fn a_post_is_not_sent_again_when_the_page_that_it_led_to_is_limited() {
+    let created = Reply::status(303).header("location", "/orders/17");
+    let server = Upstream::silent()
+        .script([created, Reply::status(429)])
+        .serve();
+    let request = client(LeewayLayer::default())
+        .post(server.url())
+        .body("order");
+    assert_eq!(request.send().await.unwrap().status(), 429);
+    assert_eq!(server.received(), 2);
+}
+
+#[tokio::test]
 async fn a_backups_key_follows_no_redirect() {
     let (main, elsewhere) = (always(503), Upstream::openai().serve());
     let backup = always(redirect(&elsewhere.url()));

@@ -11,6 +11,7 @@ use super::{Classification, Exchange, Outcome, Outgoing, Refusal, Repeat, Reply}
 use crate::call::advice::Advice;
 use crate::call::body::{Body, BodyError};
 use crate::call::report::{Delivery, Report, Source};
+use crate::inspect::reading::transport::WasRedirected;
 use crate::inspect::reading::transport::failed_to_connect;
 use crate::inspect::reading::{ErrorKind, Expected, Reading, Verdict, is_event_stream};
 
@@ -104,6 +105,16 @@ pub(super) async fn response<E>(request: &Outgoing, outcome: &mut Outcome<E>, ti
     let gave_up =
         response.body().is_open() && Box::pin(read_ahead(request, response, timing, kind)).await;
     (class.delivery, class.reading) = conclude(request, response, kind, gave_up);
+    // The request may have taken effect, and only the page that it led to been turned away.
+    if class.delivery == Delivery::Rejected
+        && response.extensions().get::<WasRedirected>().is_some()
+        && request.repeat() != Repeat::Anywhere
+    {
+        class.delivery = Delivery::Failed;
+        if class.reading.verdict == Verdict::RateLimited {
+            class.reading.verdict = Verdict::Transient;
+        }
+    }
     if class.reading.error_kind == Some(ErrorKind::BrokenReply) {
         explain_broken_reply(response.body_mut(), class, kind.expected);
     }

@@ -16,6 +16,7 @@ use crate::call::body::{Body, BodyError};
 use crate::call::report::{Report, Source};
 use crate::clients::limit_time;
 use crate::inspect::credentials::{has_doubtful_name, is_secret_parameter};
+use crate::inspect::reading::transport::WasRedirected;
 use crate::util::url::pairs;
 
 /// What is kept of the caller's request, to make its response.
@@ -114,6 +115,7 @@ pub(crate) fn incoming(from: Url, response: reqwest::Response) -> Response<Body>
     let mut response = Response::from(response).map(Body::new);
     if let Some(to) = to {
         response.extensions_mut().insert(Redirected { from, to });
+        response.extensions_mut().insert(WasRedirected);
     }
     response
 }

@@ -11,6 +11,11 @@ use tower::BoxError;
 
 #[cfg(feature = "client")]
 use crate::inspect::client_error::ClientError;
+
+/// The extension of a response that the client reached by following a redirect.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "reqwest"), allow(dead_code))]
+pub(crate) struct WasRedirected;
 pub use cause::TransportCause;
 
 pub(crate) type ConnectTest = Arc<dyn Fn(&dyn Any) -> bool + Send + Sync>;

@@ -176,6 +176,17 @@ async fn replies_that_may_rightly_be_empty_or_odd_are_successes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_post_that_is_unsafe_to_repeat_runs_once_at_a_busy_server() {
+    for reply in [Reply::server_busy(), Reply::loading_model()] {
+        let provider = Upstream::silent().script([Reply::ok().after(secs(5)), reply]);
+        let client = LeewayLayer::default().layer(provider.clone());
+        let responses = client.send_all([1, 2].map(|_| request(Method::POST))).await;
+        assert_eq!(reason(&responses[1]), Some(Reason::OutcomeUnknown));
+        assert_eq!(provider.received(), 2);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_post_that_is_unsafe_to_repeat_runs_once() {
     let stores = || chat(json!({})).with(CallOptions::new().repeatable(false));
     let to_chat_app = post("http://a.test/channels/1/messages", r#"{"content":"hi"}"#);

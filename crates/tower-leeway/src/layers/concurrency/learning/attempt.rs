@@ -121,6 +121,9 @@ impl<'a> Attempt<'a> {
             true => Failure::of(request, outcome),
             false => Failure::Rejected,
         };
+        let may_have_acted = outcome.class.delivery.may_have_acted();
+        let may_resend =
+            |is_in_doubt| !(is_in_doubt || may_have_acted) || request.repeat() == Repeat::Anywhere;
         let overflow = match failure {
             Failure::Full(signal) => {
                 let is_resend = request.call.record().sends() > 1;
@@ -133,19 +136,22 @@ impl<'a> Attempt<'a> {
                         is_resend,
                     },
                 );
-                // A server that sheds without saying so may have acted on the request after all.
-                let is_safe = signal != Signal::Shed || request.repeat() == Repeat::Anywhere;
                 if finding.was_futile && finding.overflow.is_none() && signal == Signal::Bare {
                     request.call.shared.refund_send();
                 }
-                finding.overflow.filter(|_| is_safe)
+                // A server that sheds without saying so may have acted on the request after all.
+                finding
+                    .overflow
+                    .filter(|_| may_resend(signal == Signal::Shed))
             }
             Failure::Loading => {
                 if let Some(account) = &scope.account {
                     account.update(now, |limiter| limiter.rejected_otherwise(now, ids.1));
                     account.is_pooled.store(false, Relaxed);
                 }
-                scope.update(now, |limiter| limiter.found_loading(now, ids.0, wait))
+                scope
+                    .update(now, |limiter| limiter.found_loading(now, ids.0, wait))
+                    .filter(|_| may_resend(false))
             }
             Failure::Rejected => {
                 tell(scope, ids, now, |limiter, id| {
