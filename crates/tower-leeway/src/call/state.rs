@@ -34,8 +34,9 @@ pub(crate) struct AttemptInfo {
     /// The provider's own price, and the prices by model that hold where it has none.
     pub(crate) price: Option<Arc<Price>>,
     pub(crate) prices: Option<Arc<dyn PriceList>>,
-    /// The id of the outermost budget layer that the attempt has passed.
-    pub(crate) budget_layer: Option<u64>,
+    /// The address of the outermost budget layer that the attempt has passed, which tells even
+    /// its clones apart.
+    pub(crate) budget_layer: Option<usize>,
     /// The allowance of the layer above that sends failed calls again, if there is one.
     pub(crate) retries: Option<Arc<Allowance>>,
     /// A place that the call has already waited for.

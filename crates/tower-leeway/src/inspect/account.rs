@@ -42,7 +42,7 @@ pub(crate) struct Rerouted;
 #[cfg(feature = "cache")]
 pub(crate) fn shows_credential(head: &Parts) -> bool {
     let mut headers = head.headers.iter();
-    headers.any(|(name, value)| is_credential(name, value))
+    headers.any(|(name, value)| is_credential(name, value) && is_key(name.as_str()))
         || pairs(head.uri.query()).any(|pair| is_credential_parameter(head, pair))
 }
 
@@ -62,8 +62,7 @@ pub(crate) fn hash_credentials(head: &Parts, hasher: &mut impl Hasher) {
     }
     // No header has an empty name, so this ends them.
     hash_field("", hasher);
-    // A project's header is no key, so the client may still add one of its own.
-    let mut has_credential = (credentials.iter()).any(|(name, _)| !ACCOUNT_HEADERS.contains(name));
+    let mut has_credential = (credentials.iter()).any(|(name, _)| is_key(name));
     for pair in pairs(head.uri.query()).filter(|pair| is_credential_parameter(head, pair)) {
         hash_field(pair, hasher);
         has_credential = true;
@@ -82,6 +81,11 @@ pub(crate) fn hash_credentials(head: &Parts, hasher: &mut impl Hasher) {
         Some(Sender::Account(name)) => hash_name(name, hasher),
         None => hasher.write(&[0]),
     }
+}
+
+/// A header that names a project is no key, so something beneath the layers may still add one.
+fn is_key(credential_header: &str) -> bool {
+    !ACCOUNT_HEADERS.contains(&credential_header)
 }
 
 /// An AWS signature differs for every request; only the key's id, before the first `/`, lasts.

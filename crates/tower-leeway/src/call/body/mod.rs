@@ -14,7 +14,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker, ready};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::HeaderMap;
 use http_body::{Body as HttpBody, Frame, SizeHint};
 use http_body_util::Full;
@@ -157,7 +157,7 @@ impl Body {
     ) {
         // Most bodies come in one chunk, which is then never copied. Later ones are copied at once,
         // since a small chunk can keep a connection's whole buffer alive.
-        let mut joined = BytesMut::new();
+        let mut joined = Vec::new();
         let mut size = self.held.len();
         let reading = poll_fn(|cx| {
             while size <= max_bytes {
@@ -182,7 +182,7 @@ impl Body {
         });
         before(limit, pin!(reading)).await;
         if !joined.is_empty() {
-            self.held = joined.freeze();
+            self.held = joined.into_boxed_slice().into();
         }
     }
 

@@ -10,6 +10,7 @@ use http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH};
 use super::Outgoing;
 use super::shell::MAX_REPLAY_BYTES;
 use crate::inspect::endpoint;
+use crate::inspect::reading::is_encoded;
 
 /// Past this size, a body may grow only so many times. Otherwise a queue of small
 /// requests could take far more memory than any bound on what was received allows for.
@@ -23,7 +24,7 @@ pub(crate) fn decompress(request: &mut Outgoing) -> Result<(), &'static str> {
         return Ok(());
     };
     let encoding = encoding.as_bytes().trim_ascii().to_ascii_lowercase();
-    if !endpoint::asks_a_model(&request.head) || matches!(&encoding[..], b"" | b"identity") {
+    if !endpoint::asks_a_model(&request.head) || !is_encoded(headers) {
         return Ok(());
     }
     if signs_body(headers) {

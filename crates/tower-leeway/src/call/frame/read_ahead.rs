@@ -4,7 +4,6 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::CONTENT_ENCODING;
 use http::{Method, Response};
 use http_body::Body as _;
 use tokio::time::Instant;
@@ -13,6 +12,7 @@ use super::Outgoing;
 use super::classify::Timing;
 use crate::call::body::{Body, BodyError, BodyTimeouts, Scanner};
 use crate::call::{Call, Profile};
+use crate::inspect::reading::is_encoded;
 use crate::inspect::reading::{Expected, StreamFormat, is_json};
 use crate::util::clock::after;
 
@@ -129,7 +129,7 @@ fn set_scanner_and_timers(
         end: call.chosen_time().map(|_| call.deadline()),
     };
     let is_watched = kind.is_stream && !call.settings.ignores_bodies;
-    let is_readable = is_watched && !response.headers().contains_key(CONTENT_ENCODING);
+    let is_readable = is_watched && !is_encoded(response.headers());
     if is_watched || timeouts != BodyTimeouts::default() {
         let body = response.body_mut();
         let held = body.held().clone();

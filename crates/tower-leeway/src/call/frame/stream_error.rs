@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::Response;
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::header::CONTENT_LENGTH;
 use http_body::{Body as HttpBody, Frame};
 use tower::BoxError;
 
@@ -16,6 +16,7 @@ use super::{Outgoing, Refusal, Repeat};
 use crate::call::advice::{AdviceTexts, Reason};
 use crate::call::body::{Body, BodyError, ErrorEvent};
 use crate::call::{Profile, events};
+use crate::inspect::reading::is_encoded;
 use crate::inspect::reading::{EventFramer, EventScanner, Reader, StreamFormat, is_event_stream};
 
 type Polled = Option<Result<Frame<Bytes>, BoxError>>;
@@ -25,7 +26,7 @@ type Polled = Option<Result<Frame<Bytes>, BoxError>>;
 pub(super) fn end_with_event(request: &Outgoing, response: &mut Response<Body>, keeps_error: bool) {
     let headers = response.headers();
     let may_break = response.body().whole().is_none();
-    if !may_break || !is_event_stream(headers) || headers.contains_key(CONTENT_ENCODING) {
+    if !may_break || !is_event_stream(headers) || is_encoded(headers) {
         return;
     }
     let (format, scanner) = match request.asks_for_answer() {

@@ -1,7 +1,6 @@
 //! The tokens that a request is expected to use, and those that it turns out to have used.
 
 use http::Method;
-use http::header::CONTENT_ENCODING;
 
 use super::{Exchange, Outcome, Outgoing, Reply};
 use crate::call::Profile;
@@ -9,6 +8,7 @@ use crate::call::body::Scanner;
 use crate::call::report::Delivery;
 use crate::inspect::endpoint;
 use crate::inspect::price::{Pricing, Recipient};
+use crate::inspect::reading::is_encoded;
 use crate::inspect::reading::{EventScanner, Reader, is_event_stream, is_json};
 use crate::inspect::tokens::{
     Counting, Counts, ItemizedUsage, JsonUsage, RequestFacts, Unit, Usage, usage_in,
@@ -52,9 +52,10 @@ impl Outgoing {
     /// Whether anything bears out a path that may be a model's.
     pub(super) fn is_meant_for_a_model(&self) -> bool {
         let path = self.path_kind();
+        let is_unread = self.content().is_none() || is_encoded(&self.head.headers);
         path.is_unmistakable
-            // A streamed body cannot be read, so there the profile or an API's root must do.
-            || (self.content().is_none() && (path.is_at_root || self.call.profile() == Profile::Llm))
+            // For a body that is streamed or still compressed, the profile or an API's root must do.
+            || (is_unread && (path.is_at_root || self.call.profile() == Profile::Llm))
             || self.facts().has_prompt
             || self.priced_model().is_some()
     }
@@ -186,7 +187,7 @@ impl<E> Outcome<E> {
             return hook(None);
         };
         // A scanner would find nothing in compressed bytes, and take the stream for stalled.
-        let is_plain = !response.headers().contains_key(CONTENT_ENCODING);
+        let is_plain = !is_encoded(response.headers());
         let events = is_plain && is_event_stream(response.headers());
         let json = is_plain && is_json(response.headers());
         let body = response.body_mut();

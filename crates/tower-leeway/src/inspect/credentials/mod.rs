@@ -109,6 +109,7 @@ fn is_harmless(name: &str) -> bool {
     let is_confirming = |word| without_one_of(word, names::CONFIRMING_WORDS).is_some();
     let mut words = name.as_bytes().chunk_by(is_one_word).rev();
     (words.find(|word| is_harmless_word(word) || is_confirming(word))).is_some_and(is_harmless_word)
+        || has_one_of(name, names::LISTING_TOKENS)
 }
 
 /// Words may run together, as in `nextpagetoken`.

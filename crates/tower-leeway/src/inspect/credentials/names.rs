@@ -52,14 +52,14 @@ pub(super) const HARMLESS_WORDS: &[&str] = &[
     "page",
     "continuation",
     "cursor",
-    "delta",
-    "skip",
-    "sync",
     "partition",
     "next",
     "sort",
     "websocket",
 ];
+
+/// Names for a place in a listing, whose first word alone would not be harmless.
+pub(super) const LISTING_TOKENS: &[&str] = &["deltatoken", "skiptoken", "synctoken", "sync_token"];
 
 /// Words that confirm such an ending. Without one, a name such as `projectKey` is doubtful.
 pub(super) const CONFIRMING_WORDS: &[&str] = &[

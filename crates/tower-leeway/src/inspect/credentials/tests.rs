@@ -29,7 +29,7 @@ fn only_a_whole_word_makes_a_name_harmless() {
         assert!(!names_a_secret(name), "{name}");
     }
     let secrets = "pagerduty_token statuspage_token pagespeed_api_key nextcloud_password \
-                   page_access_token pageAccessToken";
+                   page_access_token pageAccessToken sync_key delta_sharing_token";
     for name in secrets.split(' ') {
         assert!(names_a_secret(name), "{name}");
     }

@@ -105,6 +105,12 @@ pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
     headers.get(CONTENT_TYPE).is_some_and(names_event_stream)
 }
 
+/// Whether the body is compressed, so that its bytes cannot be read as they are.
+pub(crate) fn is_encoded(headers: &HeaderMap) -> bool {
+    let encoding = headers.get(http::header::CONTENT_ENCODING);
+    encoding.is_some_and(|it| !(it.is_empty() || it.as_bytes().eq_ignore_ascii_case(b"identity")))
+}
+
 /// Whether the body is declared as one JSON document, such as `application/problem+json`.
 pub(crate) fn is_json(headers: &HeaderMap) -> bool {
     let ending = headers

@@ -1,9 +1,10 @@
 //! Whether a 200 really holds a reply, or one that is empty, cut short or malformed.
 
-use http::header::{CONTENT_DISPOSITION, CONTENT_ENCODING, LAST_MODIFIED};
+use http::header::{CONTENT_DISPOSITION, LAST_MODIFIED};
 use http::{HeaderMap, StatusCode};
 
 use super::headers::{is_event_stream, is_json};
+use super::is_encoded;
 use super::json::{Json, closing_quote};
 use super::{ErrorKind, EventScanner, Reader, Reading, Verdict};
 
@@ -31,7 +32,7 @@ impl Expected {
         };
         // Other successes, such as 202, 204 and 206, promise no whole document.
         let applies = status == StatusCode::OK
-            && !headers.contains_key(CONTENT_ENCODING)
+            && !is_encoded(headers)
             && (self == Self::Answer || (is_json(headers) && !is_file()));
         if applies { self } else { Self::Anything }
     }

@@ -26,7 +26,7 @@ pub(crate) use events::EventScanner;
 #[cfg(feature = "proxy")]
 pub(crate) use events::is_error_event;
 pub(crate) use framing::EventFramer;
-pub(crate) use headers::{is_event_stream, is_json};
+pub(crate) use headers::{is_encoded, is_event_stream, is_json};
 pub(crate) use integrity::{Expected, JsonNesting};
 pub use reader::{Reader, Reply};
 pub(crate) use stream_state::StreamFormat;

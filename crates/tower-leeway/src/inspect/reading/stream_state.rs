@@ -127,6 +127,7 @@ impl StreamState {
             groq,
             error,
             number,
+            object,
         ] = json.pick([
             "type",
             "choices",
@@ -136,6 +137,7 @@ impl StreamState {
             "x_groq",
             "error",
             "sequence_number",
+            "object",
         ]);
         if let Some(number) = number.count() {
             self.next_sequence_number = number.saturating_add(1);
@@ -167,7 +169,7 @@ impl StreamState {
         };
         let has_error = !error.is_blank()
             && (self.stage != Stage::UnknownFormat || reports_failure(json.bytes()));
-        if has_error || name == "error" || kind == b"error" {
+        if has_error || name == "error" || kind == b"error" || object.word() == b"error" {
             EventKind::Error
         } else {
             event

@@ -256,7 +256,7 @@ impl BudgetLayer {
     /// Every budget that the call is charged to, as one.
     fn budget_of(&self, request: &mut Outgoing) -> Result<Option<Budget>, Refusal> {
         // Of two stacked layers, only the outer one charges the budgets that came with the call.
-        let own_id = self.unlimited.id();
+        let own_id = std::ptr::from_ref(self).addr();
         let is_outermost = *request.call.attempt.budget_layer.get_or_insert(own_id) == own_id;
         let options = request.call.options();
         let given = options.attachments.all::<Budget>().filter(|_| is_outermost);

@@ -7,6 +7,7 @@ use polyval::universal_hash::UniversalHash;
 use smallvec::SmallVec;
 
 use super::policy::ReadPolicy;
+use crate::call::Profile;
 use crate::call::frame::Outgoing;
 use crate::inspect::account::Sender;
 use crate::util::hash::random;
@@ -99,6 +100,17 @@ pub(super) fn describe(request: &Outgoing, policy: &ReadPolicy, mut write: impl 
     let of_caller = request.call.options().account.as_deref();
     for name in of_caller.into_iter().chain(request.call.account()) {
         line(format!("\nfor {} {name}", name.len()).as_bytes());
+    }
+    // At a model's API, the affinity key chooses whose stored files and responses a call reads.
+    let reads_stored = |_: &_| request.call.profile() == Profile::Llm && !request.is_inference();
+    if let Some(key) = request
+        .call
+        .options()
+        .affinity
+        .as_deref()
+        .filter(reads_stored)
+    {
+        line(format!("\nwith {} {key}", key.len()).as_bytes());
     }
     match head.extensions.get() {
         Some(Sender::Client(id) | Sender::Unknown(id)) => line(format!("\nclient {id}").as_bytes()),

@@ -47,7 +47,7 @@ impl ReadPolicy {
     /// what it would have stored itself, or another call's `Freshness` would make its polling stale.
     pub(super) fn takes(&self, reply: &StoredReply, age: Duration) -> bool {
         self.max_age.is_some_and(|max_age| age < max_age)
-            && (self.lifetime.is_some() || age < reply.stated_lifetime)
+            && (self.lifetime.is_some() || reply.states_lifetime)
     }
 }
 

@@ -27,8 +27,8 @@ pub(crate) struct StoredReply {
     body: Bytes,
     /// Its `Age` when it arrived, in seconds.
     age: u64,
-    /// How long after that it says that it is fresh.
-    pub(super) stated_lifetime: Duration,
+    /// Whether its headers give it a lifetime, beyond which it is then not kept.
+    pub(super) states_lifetime: bool,
     class: Classification,
     size: usize,
 }
@@ -78,7 +78,7 @@ impl StoredReply {
             headers,
             body: if is_small { buffer } else { body.clone() },
             age,
-            stated_lifetime: stated_lifetime(response.headers()).unwrap_or_default(),
+            states_lifetime: stated_lifetime(response.headers()).is_some(),
             class,
             size,
         }))

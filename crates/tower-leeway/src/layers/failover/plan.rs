@@ -57,11 +57,20 @@ impl ProviderFailoverLayer {
         if self.members.len() == 1 {
             return Ok(plan);
         }
+        let facts = request.facts();
+        let is_inference = request.is_inference();
+        let is_about_stored = request.call.profile() == Profile::Llm && !is_inference;
+        let needs_issuer = is_about_stored || facts.bound_to_provider;
+        if needs_issuer || facts.has_sealed_reasoning {
+            let presumed = self.members[primary].issuer;
+            let state = RequestState::read(request, needs_issuer, presumed, &self.issuers);
+            plan.state = Some(Arc::new(Box::pin(state).await));
+        }
+
         if has_private_query(request, &self.members[target.home].provider) {
             let cause = "Its query has a part that may be a secret.";
             return Ok(plan.restricted_to(smallvec![target.home], request, cause));
         }
-        let facts = request.facts();
         let holds_secret = facts
             .may_hold_credential
             .then_some("Its body may hold a credential.");
@@ -74,14 +83,6 @@ impl ProviderFailoverLayer {
             return Ok(plan.restricted_to(order, request, cause));
         }
 
-        let is_inference = request.is_inference();
-        let is_about_stored = request.call.profile() == Profile::Llm && !is_inference;
-        let needs_issuer = is_about_stored || facts.bound_to_provider;
-        if needs_issuer || facts.has_sealed_reasoning {
-            let presumed = self.members[primary].issuer;
-            let state = RequestState::read(request, needs_issuer, presumed, &self.issuers);
-            plan.state = Some(Arc::new(Box::pin(state).await));
-        }
         if plan.state.as_ref().is_some_and(|state| state.needs_issuer) || request.body.is_none() {
             return self.keep_in_place(plan, request);
         }

@@ -96,6 +96,7 @@ impl Pacer {
             Overflow::Suspected if self.shared.is_none() => {
                 self.quota.set_unreported_limit_aside();
             }
+            Overflow::Discovered if self.shared.is_none() => self.quota.discard_unreported_limit(),
             Overflow::Suspected | Overflow::Discovered => self.forget_unreported_limit(now),
             Overflow::Known => self.quota.drop_limit_set_aside(),
             Overflow::OnTrial | Overflow::Loading => {}

@@ -16,7 +16,7 @@ pub(crate) enum Decision {
     },
 }
 
-/// A decision, or `None` if the store is out of reach.
+/// Keeps the buckets of a fleet. A charge gives `None` if the store is out of reach.
 pub(crate) trait BucketStore: Send + Sync {
     /// Takes one request from the bucket of the `caller` with this digest, if it has one. The bucket
     /// holds `size` requests, and regains one in each `interval`.

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use crate::call::body::Body;
 use crate::call::report::Report;
 use crate::inspect::credentials::shape::looks_generated;
+use crate::inspect::reading::is_encoded;
 use crate::inspect::reading::is_event_stream;
 use crate::util::clock::after;
 use body::MaskedBody;
@@ -138,8 +139,7 @@ impl Secrets {
 /// Reads a failure's body to its end, or else puts the advice in its place.
 async fn replace_unsearchable_error(response: &mut Response<Body>) {
     let limit = after(Instant::now(), ERROR_TIME);
-    let encoding = response.headers().get(CONTENT_ENCODING);
-    let is_compressed = encoding.is_some_and(|encoding| encoding != "identity");
+    let is_compressed = is_encoded(response.headers());
     let body = response.body_mut();
     body.read_ahead(MAX_ERROR_BYTES, limit, |_, _| false).await;
     if !(body.is_open() || body.is_broken() || (is_compressed && !body.held().is_empty())) {

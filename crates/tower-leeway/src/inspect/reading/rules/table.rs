@@ -27,7 +27,7 @@ pub(super) static RULES: &[Rule] = &[
     // OpenRouter: credit held by calls in flight comes back when they end.
     rule(CLIENT, Code(&["openrouter_in_flight_budget", "in_flight_budget_exhausted"]), RateLimited),
     // Alibaba words its limit on tokens a minute as OpenAI words spent credit, but for the link.
-    rule(LIMITED, Mentions(&["error-code#token-limit"]), RateLimited),
+    rule(ANY, Test(is_alibaba_throttle), RateLimited),
 
     // One request that cannot be paid for: OpenRouter, Stripe, the x402 protocol.
     invalid(PAYMENT, Says(&["fewer max_tokens", "prompt tokens limit exceeded"]), PaymentDeclined),
@@ -232,4 +232,10 @@ fn names_missing_model(failure: &Failure<'_>) -> bool {
 /// 502 or 504, and it passes on an upstream's own 503 with that one's body.
 fn is_nginxs_own_page(failure: &Failure<'_>) -> bool {
     memchr::memmem::find(failure.body, b"<hr><center>nginx").is_some()
+}
+
+fn is_alibaba_throttle(failure: &Failure<'_>) -> bool {
+    let has_link = |message: &String| message.contains("error-code#token-limit");
+    (failure.status == 429 || failure.error_body.has_code("insufficient_quota"))
+        && failure.unquoted.iter().any(has_link)
 }

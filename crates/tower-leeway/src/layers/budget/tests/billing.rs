@@ -377,3 +377,27 @@ async fn a_model_with_no_price_is_refused_and_not_replaced_by_the_fallbacks() {
     );
     assert_eq!(provider.received(), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_compressed_prompt_does_not_escape_a_money_budget() {
+    let provider = Upstream::silent();
+    let request = post("http://a.test/v1/messages", "packed").header("content-encoding", "br");
+    let layer = BudgetLayer::new().total(cents(5)).price("m", PRICE);
+    let response = layer.layer(provider.clone()).send(request).await;
+    assert_eq!(
+        (reason(&response), provider.received()),
+        (Some(Reason::BadRequest), 0)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_in_the_identity_encoding_is_charged_what_it_states() {
+    let reply = Reply::ok()
+        .json(usage())
+        .header("content-encoding", "identity");
+    let budget = tokens(10_000);
+    client(&budget, &Upstream::silent().always(reply))
+        .send(prompt())
+        .await;
+    assert_eq!(budget.spent().tokens, 100);
+}

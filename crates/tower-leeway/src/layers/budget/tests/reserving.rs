@@ -150,9 +150,10 @@ async fn attempts_that_overlap_at_one_provider_are_each_charged_once() {
 #[tokio::test(start_paused = true)]
 async fn two_layers_charge_the_budget_of_a_call_once_and_each_its_own() {
     let (outer, inner, own) = (tokens(9999), tokens(9999), Budget::calls(1));
+    let layer = BudgetLayer::new();
     let client = ServiceBuilder::new()
-        .layer(BudgetLayer::new().total(outer.clone()))
-        .layer(BudgetLayer::new().total(inner.clone()))
+        .layer(layer.clone().total(outer.clone()))
+        .layer(layer.total(inner.clone()))
         .service(Upstream::silent().always(Reply::ok().json(usage())));
     assert_eq!(own.scope(client.send(prompt())).await.status(), 200);
     for budget in [outer, inner, own] {

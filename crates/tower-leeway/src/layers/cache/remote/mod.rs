@@ -137,7 +137,7 @@ impl DedupeCacheLayer {
             let mut joined = follow(&mut **flight, request, policy.max_age).await;
             if matches!(&joined, Some(Joined::Stored { reply, age, .. }) if !policy.takes(reply, *age))
             {
-                joined = follow(&mut **flight, request, None).await;
+                joined = follow(&mut **flight, request, Some(Duration::ZERO)).await;
             }
             match joined {
                 None => return Refusal::deadline().into(),

@@ -128,3 +128,29 @@ async fn the_timeout_of_a_reqwest_request_hides_nothing() {
     }
     assert_eq!(server.received(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_project_header_does_not_say_whose_request_it_is() {
+    #[derive(Clone)]
+    struct User;
+
+    let client = search(&Upstream::silent());
+    let request = || {
+        let mut request = get(URL).header("openai-project", "p");
+        request.extensions_mut().insert(User);
+        request
+    };
+    client.send(request()).await;
+    assert!(!is_hit(&client, request()).await);
+}
+
+#[tokio::test(start_paused = true)]
+async fn reads_that_affinity_may_send_to_different_accounts_are_not_merged() {
+    let provider = Upstream::silent().latency(secs(1));
+    let client = DedupeCacheLayer::new()
+        .profile(Profile::Llm)
+        .layer(provider.clone());
+    let read = |key| get("http://a.test/v1/files").with(CallOptions::new().affinity(key));
+    client.send_all(["one", "two", "two"].map(read)).await;
+    assert_eq!(provider.received(), 2);
+}

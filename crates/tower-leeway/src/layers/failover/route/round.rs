@@ -137,7 +137,10 @@ impl Route<'_> {
         // A layer beneath has found fault with the request as it was written, as with a model that has
         // no price. To move on would hide that, and give every such call to another model.
         let is_invalid = is_untranslatable && refusal.advice.is_some() && !self.is_fallback(index);
-        if is_invalid || (refusal.line.is_none() && !is_untranslatable) {
+        // A budget that cannot pay a fallback's price may still pay that of the first choice.
+        let is_too_dear = refusal.reason == Reason::BudgetSpent && self.is_fallback(index);
+        let is_unfit = is_untranslatable || is_too_dear;
+        if is_invalid || (refusal.line.is_none() && !is_unfit) {
             return false;
         }
         let name = &self.layer.members[index].provider.name;
@@ -145,7 +148,7 @@ impl Route<'_> {
             .call
             .record()
             .skipped(name, refusal.reason.verdict());
-        if is_untranslatable && self.has_choice {
+        if is_unfit && self.has_choice {
             self.order.retain(|other| *other != index);
             refusal
                 .cause

@@ -176,3 +176,28 @@ async fn a_call_that_cannot_move_says_why() {
     let free = send_to(&[Reply::status(500), Reply::normal()], ask()).await;
     assert_eq!(report(&free).restriction(), None);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_that_the_budget_cannot_pay_leaves_the_call_with_a_free_home() {
+    use crate::{Budget, BudgetLimits, Money, Price};
+
+    let priced = |name, cents| provider(name).price(Price::per_call(Money::from_cents(cents)));
+    for failure in [Reply::status(500), limited(2)] {
+        let (a, b) = (Upstream::openai().script([failure]), Upstream::openai());
+        let client = through([priced("a", 0), priced("b", 5)], &[&a, &b]);
+        let budget = Budget::new(BudgetLimits::new().money(Money::from_cents(1)));
+        let response = budget.scope(client.send(ask())).await;
+        assert_eq!((response.status().as_u16(), b.received()), (200, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_opens_with_a_flat_error_moves_on() {
+    let error = json!({"object": "error", "message": "busy", "code": 503});
+    let (a, b) = (
+        Upstream::openai().always(Reply::events().event(ms(1), error)),
+        Upstream::openai(),
+    );
+    let response = alone(&[&a, &b]).send(chat(json!({"stream": true}))).await;
+    assert_eq!(server(&response), "b");
+}

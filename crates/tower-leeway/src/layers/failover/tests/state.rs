@@ -112,6 +112,17 @@ async fn when_the_issuer_fails_each_provider_gets_only_its_own_reasoning() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_that_is_kept_at_home_leaves_the_fallbacks_reasoning_out() {
+    let (a, b) = (sealing("a").script([503]), sealing("b"));
+    let (client, mut agent) = (stacked(&failover(2), &[&a, &b]), Agent::default());
+    assert!(agent.turn(&client).await.ends_with("b:200"));
+    agent
+        .history
+        .push(json!({"type": "custom", "input": {"password": "secret"}}));
+    assert_eq!(agent.turn(&client).await, "a:200");
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_a_restart_reasoning_of_unknown_origin_costs_one_rejection() {
     let (a, b) = (sealing("a").script([503]), sealing("b"));
     let mut agent = Agent::default();

@@ -22,8 +22,7 @@ pub(crate) const MAX_DEBT: u64 = 1 << 61;
 /// Microseconds on the store's clock.
 pub(crate) type Micros = u64;
 
-/// The answer to an exchange, or `None` if the store is out of reach.
-/// Keeps the journals of a fleet.
+/// Keeps the journals of a fleet. An exchange gives `None` if the store is out of reach.
 pub(crate) trait JournalStore: Send + Sync {
     /// Appends the entry, charges the ceilings and reads past the cursor, as one atomic step.
     fn exchange<'a>(

@@ -68,13 +68,19 @@ impl Quota {
         }
     }
 
-    /// The rejections that no reported limit explained had another cause than a rate.
+    /// Forgets what was measured from rejections, and any pause.
     pub(crate) fn forget_unreported_limit(&mut self) {
-        (self.unreported, self.pause) = (Unreported::default(), Pause::NONE);
+        self.pause = Pause::NONE;
+        self.discard_unreported_limit();
+    }
+
+    /// The rejections that no reported limit explained were for want of a slot.
+    pub(crate) fn discard_unreported_limit(&mut self) {
+        self.unreported = Unreported::default();
         self.set_unreported_limit_aside();
     }
 
-    /// They may have had one. Calls go faster to find out, and the measurements are kept meanwhile.
+    /// They may have been. Calls go faster to find out, and the measurements are kept meanwhile.
     pub(crate) fn set_unreported_limit_aside(&mut self) {
         // A full server neither spends the credit nor asks for a long wait.
         if self.pause.cause == Cause::RateLimited

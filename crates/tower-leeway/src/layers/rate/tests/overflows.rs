@@ -54,16 +54,18 @@ async fn a_rate_that_was_measured_from_overflows_is_dropped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_trial_does_not_end_a_long_pause() {
-    let slow = leeway_testkit::Reply::status(429).after(secs(2));
-    let long = leeway_testkit::Reply::status(429).header("retry-after", 3600);
-    let provider = Upstream::silent().script([slow, long]);
-    let (client, mark) = marking(&provider);
-    let first = client.spawn(get("/one"));
-    tokio::time::sleep(secs(1)).await;
-    client.send(get("/one")).await;
-    *mark.lock() = Some(Overflow::Suspected);
-    first.await.unwrap();
-    client.send(get("/one")).await;
-    assert_eq!(provider.received(), 2);
+async fn a_limit_on_slots_does_not_end_a_long_pause() {
+    for overflow in [Overflow::Suspected, Overflow::Discovered] {
+        let slow = leeway_testkit::Reply::status(429).after(secs(2));
+        let long = leeway_testkit::Reply::status(429).header("retry-after", 3600);
+        let provider = Upstream::silent().script([slow, long]);
+        let (client, mark) = marking(&provider);
+        let first = client.spawn(get("/one"));
+        tokio::time::sleep(secs(1)).await;
+        client.send(get("/one")).await;
+        *mark.lock() = Some(overflow);
+        first.await.unwrap();
+        client.send(get("/one")).await;
+        assert_eq!(provider.received(), 2);
+    }
 }
