@@ -2,6 +2,7 @@
 
 use leeway_bench::simulation::Figures;
 use leeway_bench::simulation::faults::{Comparison, FaultCase};
+use leeway_bench::simulation::rates::{Case, Contender};
 use leeway_bench::simulation::slots::{SlotCase, SlotContender};
 use rayon::prelude::*;
 
@@ -11,6 +12,8 @@ const TWO_OPEN_BREAKERS: u64 = 1747;
 const QUEUE_BENEATH_A_BREAKER: u64 = 27;
 /// Here rejections come in thousands before the limit rises.
 const RISE_AFTER_MANY_REJECTIONS: u64 = 114;
+/// Here a breaker closes while thousands of calls wait for the quota beneath it.
+const BACKLOG_AFTER_AN_OUTAGE: u64 = 336;
 
 #[test]
 #[ignore = "takes long"]
@@ -36,4 +39,11 @@ fn a_limit_on_calls_at_once_is_used_and_loses_no_call() {
             "{seed}: {score:?}"
         );
     });
+}
+
+#[test]
+#[ignore = "takes long"]
+fn a_backlog_passes_a_recovering_breaker_and_a_quota() {
+    let (score, _) = Contender::Leeway.play(&Case::routed(BACKLOG_AFTER_AN_OUTAGE));
+    assert_eq!(score.lost, 0, "{score:?}");
 }
