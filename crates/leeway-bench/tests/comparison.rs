@@ -14,6 +14,8 @@ const QUEUE_BENEATH_A_BREAKER: u64 = 27;
 const RISE_AFTER_MANY_REJECTIONS: u64 = 114;
 /// Here a breaker closes while thousands of calls wait for the quota beneath it.
 const BACKLOG_AFTER_AN_OUTAGE: u64 = 336;
+/// Here a breaker's probe and a window of one call come due together, each with calls waiting.
+const PROBE_AND_QUOTA_TOGETHER: u64 = 300_124;
 
 #[test]
 #[ignore = "takes long"]
@@ -43,7 +45,10 @@ fn a_limit_on_calls_at_once_is_used_and_loses_no_call() {
 
 #[test]
 #[ignore = "takes long"]
-fn a_backlog_passes_a_recovering_breaker_and_a_quota() {
-    let (score, _) = Contender::Leeway.play(&Case::routed(BACKLOG_AFTER_AN_OUTAGE));
-    assert_eq!(score.lost, 0, "{score:?}");
+fn a_backlog_passes_both_a_breaker_and_a_quota() {
+    let seeds = [BACKLOG_AFTER_AN_OUTAGE, PROBE_AND_QUOTA_TOGETHER];
+    seeds.into_par_iter().for_each(|seed| {
+        let (score, _) = Contender::Leeway.play(&Case::routed(seed));
+        assert_eq!(score.lost, 0, "{seed}: {score:?}");
+    });
 }

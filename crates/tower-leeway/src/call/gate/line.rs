@@ -111,15 +111,12 @@ pub(crate) struct Grant(Arc<Mutex<Option<Box<dyn Any + Send>>>>);
 
 impl Grant {
     pub(super) fn take_for<C: Capacity>(&self, gate: &Arc<Gate<C>>) -> Option<C::Ticket> {
-        let permit = self.0.lock().take_if(|permit| is_of(&**permit, gate))?;
+        let is_ours = |permit: &mut Box<dyn Any + Send>| {
+            let permit = permit.downcast_ref::<Permit<'_, C>>();
+            permit.is_some_and(|permit| Arc::ptr_eq(permit.gate(), gate))
+        };
+        let permit = self.0.lock().take_if(is_ours)?;
         permit.downcast::<Permit<'_, C>>().ok()?.into_ticket()
-    }
-
-    pub(crate) fn is_for<C: Capacity>(&self, gate: &Arc<Gate<C>>) -> bool {
-        self.0
-            .lock()
-            .as_ref()
-            .is_some_and(|permit| is_of(&**permit, gate))
     }
 
     pub(crate) fn is_unused(&self) -> bool {
@@ -131,9 +128,4 @@ impl Grant {
         let permit = self.0.lock().take();
         drop(permit);
     }
-}
-
-fn is_of<C: Capacity>(permit: &dyn Any, gate: &Arc<Gate<C>>) -> bool {
-    let permit = permit.downcast_ref::<Permit<'_, C>>();
-    permit.is_some_and(|permit| Arc::ptr_eq(permit.gate(), gate))
 }

@@ -26,9 +26,7 @@ use crate::call::frame::Refusal;
 use crate::call::{Call, Priority};
 pub(crate) use line::{Grant, Line};
 pub(crate) use permit::Permit;
-pub(crate) use polling::PollQueue;
-#[cfg(feature = "cache")]
-pub(crate) use polling::polling_pause;
+pub(crate) use polling::{PollQueue, polling_pause};
 pub(crate) use slots::Slots;
 use state::State;
 

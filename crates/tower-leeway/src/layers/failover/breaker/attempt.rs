@@ -13,7 +13,7 @@ use super::store::{self, Extent};
 use super::{BreakerPolicy, Health, hash_route};
 use crate::call::advice::Reason;
 use crate::call::frame::{Classification, Next, Outcome, Outgoing, Refusal, Resend};
-use crate::call::gate::{Gate, Grant, Line, MAX_QUEUE, Permit};
+use crate::call::gate::{Gate, Line, MAX_QUEUE, Permit};
 use crate::call::report::{Attempt, Delivery};
 use crate::call::{Record, WhenFull};
 use crate::inspect::reading::Verdict;
@@ -197,14 +197,6 @@ async fn enter<'a>(
         return Ok(Permit::take_now(gate, &demand));
     }
     let (call, has_other_providers) = (&request.call, demand.has_other_providers);
-    // A call that has waited for room beneath has been spaced out there. To send it back to a closed
-    // breaker's queue would have it go from one queue to the other without end.
-    let has_room_beneath = |grant: &Grant| grant.is_unused() && !grant.is_for(&gate);
-    if call.attempt.grant.as_ref().is_some_and(has_room_beneath)
-        && gate.inspect(|it| it.is_closed())
-    {
-        return Ok(Permit::take_now(gate, &demand));
-    }
     if !has_other_providers {
         return Permit::take(gate, call, demand, call.attempt.when_full).await;
     }

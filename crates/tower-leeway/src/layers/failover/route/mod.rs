@@ -4,6 +4,7 @@
 //! in a final outcome, or in a wait for whichever provider has room first.
 
 mod attempt;
+mod contention;
 mod failure;
 mod limits;
 mod preference;
@@ -12,6 +13,7 @@ mod round;
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
+use self::contention::Contention;
 use self::failure::BestFailure;
 use self::preference::Preference;
 use self::round::Round;
@@ -26,7 +28,7 @@ use crate::call::advice::Reason;
 use crate::call::frame::{Next, Outcome, Outgoing, Refusal, Resend};
 use crate::call::gate::Grant;
 
-/// A round ends in a send or a wait, so only a fault in a layer between ours could reach this.
+/// The most rounds with no real wait between them. Only a fault in a layer between ours could reach it.
 const MAX_ROUNDS: usize = 1024;
 
 #[derive(Clone)]
@@ -118,7 +120,10 @@ impl<'a> Route<'a> {
         let mut preference = Preference::of(self, request);
         let mut last_resorts = self.reserve_last_send(request);
         let mut has_failed = false;
-        for _ in 0..MAX_ROUNDS {
+        let (mut rounds, mut contention) = (0, Contention::default());
+        while rounds < MAX_ROUNDS {
+            rounds += 1;
+            let (had_place, answers) = (tally.grant.is_some(), tally.answers);
             let mut round = Round::new(self, preference.as_ref(), tally.grant.as_ref());
             while let Some(index) = round.next_provider(self, request) {
                 let grant = tally.grant_for(index);
@@ -128,6 +133,11 @@ impl<'a> Route<'a> {
                 {
                     return outcome;
                 }
+            }
+            if tally.answers > answers {
+                contention = Contention::default();
+            } else if had_place && Box::pin(contention.lose_place(&request.call)).await {
+                rounds = 0;
             }
             has_failed |= !round.failed.is_empty();
             if let Some(preferred) = &mut preference {

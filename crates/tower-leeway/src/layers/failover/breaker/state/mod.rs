@@ -149,10 +149,6 @@ impl Breaker {
         self.usual_time
     }
 
-    pub(super) fn is_closed(&self) -> bool {
-        self.opening.is_none()
-    }
-
     pub(super) fn hang_time(&self) -> Option<Duration> {
         self.hang_time
     }
